@@ -1,0 +1,166 @@
+//! A topology's flags, and how they combine with the environment and the settings file.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::settings::{Bindings, Settings, parse_size};
+use crate::spout::Start;
+use crate::time::{BadTime, Time, parse_duration};
+
+const PLACES: &str = "\
+A URL is a path, kafka://HOST:PORT/TOPIC or cassandra://HOST:PORT/KEYSPACE, with options after a `?`.
+An option's value may be env:VARIABLE or file:PATH, which keeps a secret off the command line.
+
+Examples:
+  run --spout input.jsonl --until-end
+  run --spout kafka://localhost:9092/events --store cassandra://localhost:9042/stats
+  get STORE KEY";
+
+#[derive(Parser)]
+#[command(after_help = PLACES)]
+pub(super) struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    places: Places,
+}
+
+// URLs are parsed later, since clap would quote a malformed one, password and all.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Places")]
+struct Places {
+    /// Where a spout reads: a file, folder, glob, `-` or Kafka [env: SUMMERHOUSE_SPOUT]
+    #[arg(long = "spout", global = true, value_name = "[NAME=]URL")]
+    spouts: Vec<String>,
+    /// Where a store is kept: a folder or Cassandra [default: summerhouse-data] [env: SUMMERHOUSE_STORE]
+    #[arg(long = "store", global = true, value_name = "[NAME=]URL")]
+    stores: Vec<String>,
+    /// Where the ledger is kept [default: with the stores]
+    #[arg(long, global = true, value_name = "URL", env = "SUMMERHOUSE_LEDGER", hide_env_values = true)]
+    ledger: Option<String>,
+    /// The name under which data is kept apart [default: the topology's]
+    #[arg(long, global = true, value_name = "NAME", env = "SUMMERHOUSE_DEPLOYMENT")]
+    deployment: Option<String>,
+    /// A TOML file of settings, which flags and the environment override
+    #[arg(long, global = true, value_name = "FILE", env = "SUMMERHOUSE_CONFIG")]
+    config: Option<PathBuf>,
+    /// How long a server may take to answer at first [default: 10s]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = parse_duration, env = "SUMMERHOUSE_CONNECT_TIMEOUT")]
+    connect_timeout: Option<Duration>,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Follow the spouts and sum into the stores, resuming where the last run stopped
+    Run(Run),
+    /// Print a key's total, or its total for each window
+    Get {
+        store: String,
+        /// JSON, or a bare string
+        #[arg(allow_hyphen_values = true)]
+        key: String,
+        /// Only windows that start at this time or later
+        #[arg(long, value_name = "TIME", value_parser = parse_time, allow_negative_numbers = true)]
+        from: Option<Time>,
+        /// Only windows that start before this time
+        #[arg(long, value_name = "TIME", value_parser = parse_time, allow_negative_numbers = true)]
+        to: Option<Time>,
+    },
+    /// Print every total of a store
+    Dump { store: String },
+    /// Show positions, lag, the owner and each store's batches
+    Status {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the records that could not be counted
+    DeadLetters,
+    /// Check the topology and print its graph
+    Plan,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Run {
+    /// Stop at the present end of the input
+    #[arg(long)]
+    until_end: bool,
+    /// Where a first run begins [default: earliest]
+    #[arg(long, value_name = "earliest|latest|TIME", value_parser = parse_start, env = "SUMMERHOUSE_START")]
+    start: Option<Start>,
+    /// Go on even if nearly every record fails
+    #[arg(long)]
+    keep_going: bool,
+    /// How often to commit when there is no backlog [default: 100ms]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "SUMMERHOUSE_EPOCH")]
+    epoch: Option<Duration>,
+    /// Worker threads [default: one a core]
+    #[arg(long, value_name = "N", env = "SUMMERHOUSE_WORKERS")]
+    workers: Option<NonZero<usize>>,
+    /// Memory for partial sums and cached cells [default: 96MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, env = "SUMMERHOUSE_CACHE_SIZE")]
+    cache_size: Option<usize>,
+}
+
+/// On the command line, a date alone stands for its midnight in UTC.
+pub(super) fn parse_time(text: &str) -> Result<Time, BadTime> {
+    text.parse().or_else(|error| format!("{text}T00:00:00Z").parse().map_err(|_| error))
+}
+
+fn parse_start(text: &str) -> Result<Start, String> {
+    parse_time(text).map(Start::At).or_else(|_| text.parse())
+}
+
+impl Args {
+    pub(super) fn settings(&self, name: &str, plan: &Plan) -> Result<Settings> {
+        let (mut settings, places) = (Settings::new(name), &self.places);
+        if let Some(path) = &places.config {
+            settings.read_file(path)?;
+        }
+        settings.spouts.overlay(from_environment("SPOUT", plan.spouts.iter().map(|spout| spout.name.as_str()))?);
+        settings.stores.overlay(from_environment("STORE", plan.stores.iter().map(|store| store.name.as_str()))?);
+        settings.spouts.overlay(from_flags("--spout", &places.spouts)?);
+        settings.stores.overlay(from_flags("--store", &places.stores)?);
+        settings.ledger = places.ledger.as_deref().map(str::parse).transpose()?.or(settings.ledger);
+        settings.deployment = places.deployment.clone().unwrap_or(settings.deployment);
+        settings.connect_timeout = places.connect_timeout.unwrap_or(settings.connect_timeout);
+        if let Command::Run(run) = &self.command {
+            settings.until_end = run.until_end;
+            settings.keep_going |= run.keep_going;
+            settings.start = run.start.unwrap_or(settings.start);
+            settings.epoch = run.epoch.unwrap_or(settings.epoch);
+            settings.workers = run.workers.unwrap_or(settings.workers);
+            settings.cache_size = run.cache_size.unwrap_or(settings.cache_size);
+        }
+        Ok(settings)
+    }
+}
+
+fn from_flags(flag: &str, given: &[String]) -> Result<Bindings> {
+    let mut bindings = Bindings::default();
+    for binding in given {
+        if let Some(first) = bindings.bind(binding)? {
+            let hint = "give each NAME=URL once, and use a folder or a quoted glob for several files";
+            return Err(Error::Usage(format!("{flag} binds one name both to {first} and to another place; {hint}")));
+        }
+    }
+    Ok(bindings)
+}
+
+/// `SUMMERHOUSE_KIND` is like the flag, and `SUMMERHOUSE_KIND_NAME` binds one name.
+fn from_environment<'n>(kind: &str, names: impl Iterator<Item = &'n str>) -> Result<Bindings> {
+    let variable = |name: String| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let mut bindings = Bindings::default();
+    variable(format!("SUMMERHOUSE_{kind}")).map(|binding| bindings.bind(&binding)).transpose()?;
+    for name in names {
+        if let Some(url) = variable(format!("SUMMERHOUSE_{kind}_{}", name.to_uppercase().replace('-', "_"))) {
+            bindings.named.insert(name.into(), url.parse()?);
+        }
+    }
+    Ok(bindings)
+}

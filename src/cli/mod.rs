@@ -1,0 +1,84 @@
+//! The commands. Results go to standard output as JSON Lines, and all else to standard error.
+
+mod args;
+mod generate;
+mod output;
+mod run;
+mod status;
+mod tools;
+
+pub use tools::tools;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+use futures::TryStreamExt;
+
+use self::args::{Args, Command};
+use crate::deployment::Deployment;
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::topology::Topology;
+
+/// Makes a topology a program, with the commands `run`, `get`, `dump`, `status`, `dead-letters`
+/// and `plan`. `name` is the default name of its deployment.
+///
+/// ```no_run
+/// use summerhouse::{Batcher, text};
+///
+/// fn main() -> std::process::ExitCode {
+///     summerhouse::main("wordcount", |t| {
+///         t.spout("lines", text())
+///             .flat_map(str::split_whitespace)
+///             .map(|word| (word, 1u64))
+///             .sum_by_key(t.store("counts", Batcher::hours(1)));
+///     })
+/// }
+/// ```
+#[track_caller]
+pub fn main(name: &str, build: impl for<'a> FnOnce(&Topology<'a>)) -> ExitCode {
+    let matches =
+        Args::command().name(name.to_owned()).about(format!("The Summerhouse topology `{name}`")).get_matches();
+    let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let plan = Plan::new(build);
+    finish(async { execute(name, plan?, args).await })
+}
+
+/// Runs a command, and turns its outcome into a line and a status.
+fn finish(command: impl Future<Output = Result<()>>) -> ExitCode {
+    output::start_logging();
+    // The I/O threads mostly wait, so a few serve any number of workers.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let outcome = runtime.map_err(Error::worker).and_then(|runtime| {
+        let outcome = runtime.block_on(command);
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    output::say(format_args!("error: {error}"));
+    ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+}
+
+async fn execute(name: &str, plan: Plan, args: Args) -> Result<()> {
+    let deployment = || Deployment::new(plan.clone(), args.settings(name, &plan)?);
+    match &args.command {
+        Command::Run(_) => run::run(&deployment()?).await,
+        Command::Get { store, key, from, to } => {
+            use std::ops::Bound::{Excluded, Included, Unbounded};
+            let windows = (from.map_or(Unbounded, Included), to.map_or(Unbounded, Excluded));
+            let rows = deployment()?.get(store, key, windows).await?;
+            if rows.is_empty() {
+                output::say(format_args!("store `{store}` has no total for {key}"));
+            }
+            output::print(rows).await
+        }
+        Command::Dump { store } => output::print_stream(deployment()?.dump(store).await?).await,
+        Command::Status { json: true } => output::print([output::to_json(&deployment()?.status().await?)]).await,
+        Command::Status { json: false } => output::print(status::describe(&deployment()?.status().await?)).await,
+        Command::DeadLetters => {
+            output::print_stream(deployment()?.dead_letters().await?.map_ok(output::dead_letter)).await
+        }
+        Command::Plan => output::print(plan.to_string().lines()).await,
+    }
+}

@@ -1,0 +1,93 @@
+//! `run`: progress, signals and the summary.
+
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::output::{BARS, say};
+use crate::deployment::Deployment;
+use crate::error::{Error, Result};
+use crate::metrics::Metrics;
+
+const REDRAW_EVERY: Duration = Duration::from_millis(200);
+/// The rate is taken over this many redraws, which is longer than the longest epoch.
+const RATE_OVER: usize = 15;
+
+pub(super) async fn run(deployment: &Deployment) -> Result<()> {
+    let (began, metrics, stop) = (Instant::now(), deployment.metrics(), CancellationToken::new());
+    with_progress(metrics, async {
+        tokio::select! {
+            biased;
+            impatient = heed_signals(&stop) => impatient,
+            outcome = deployment.run(stop.cancelled()) => outcome,
+        }
+    })
+    .await?;
+    let (records, dead_letters, seconds) =
+        (metrics.records.get(), metrics.dead_letters.get(), began.elapsed().as_secs_f64());
+    let hint = if dead_letters > 0 { " (see `dead-letters`)" } else { "" };
+    say(format_args!(
+        "read {} in {seconds:.1} s ({}/s); wrote {}; {}{hint}",
+        counted(records, "record"),
+        HumanCount((records as f64 / seconds) as u64),
+        counted(metrics.cells.get(), "cell"),
+        counted(dead_letters, "dead letter"),
+    ));
+    Ok(())
+}
+
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+/// The first signal asks for a last commit. A second gives up on it, which loses nothing either.
+async fn heed_signals(stop: &CancellationToken) -> Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::worker)?;
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::worker)?;
+    loop {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        if stop.is_cancelled() {
+            return Err(Error::refused("interrupted", "what was not committed will be read again by the next run"));
+        }
+        tracing::info!("committing and stopping; signal again to stop at once");
+        stop.cancel();
+    }
+}
+
+async fn with_progress<T>(metrics: &Metrics, work: impl Future<Output = T>) -> T {
+    let style = ProgressStyle::with_template("{spinner} {elapsed_precise} {bar:20} {wide_msg}");
+    let bar = BARS.add(ProgressBar::new(1).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())));
+    let draw = async {
+        let mut recent = std::collections::VecDeque::new();
+        while !bar.is_hidden() {
+            let (records, lag, advance) = (metrics.records.get(), metrics.lag.get(), metrics.advance.get());
+            recent.push_front((Instant::now(), records));
+            recent.truncate(RATE_OVER);
+            let rate =
+                recent.back().map_or(0.0, |(then, before)| (records - before) as f64 / then.elapsed().as_secs_f64());
+            bar.set_length((advance + lag).max(1));
+            bar.set_position(advance);
+            let letters = counted(metrics.dead_letters.get(), "dead letter");
+            bar.set_message(format!(
+                "{}, {}/s, lag {}, {letters}",
+                counted(records, "record"),
+                HumanCount(rate as u64),
+                HumanCount(lag)
+            ));
+            bar.tick();
+            tokio::time::sleep(REDRAW_EVERY).await;
+        }
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        never = draw => never,
+    };
+    bar.finish_and_clear();
+    outcome
+}

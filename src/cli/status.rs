@@ -1,0 +1,37 @@
+//! `status`, for people.
+
+use indicatif::HumanCount;
+
+use super::run::counted;
+use crate::client::Status;
+
+pub(super) fn describe(status: &Status) -> Vec<String> {
+    let or_none = |value: Option<String>| value.unwrap_or_else(|| "none".into());
+    let owner = status.owner.as_ref().map(|owner| match owner.alive {
+        true => format!("process {}, since {}", owner.pid, owner.since),
+        false => format!("process {}, silent since {}", owner.pid, owner.last_seen),
+    });
+    let mut lines = vec![
+        format!("deployment  {}, epoch {}", status.deployment, status.epoch),
+        format!("owner       {}", or_none(owner)),
+        format!("watermark   {}", or_none(status.watermark.map(|time| time.to_string()))),
+    ];
+    for (name, spout) in &status.spouts {
+        lines.push(format!(
+            "spout {name}: {}, {}",
+            counted(spout.records, "record"),
+            counted(spout.dead_letters, "dead letter")
+        ));
+        lines.extend(spout.partitions.iter().map(|at| {
+            let lag = at.lag.map_or("unknown".into(), |lag| HumanCount(lag).to_string());
+            let clock = or_none(at.clock.map(|time| time.to_string()));
+            format!("  {} #{}: offset {}, lag {lag}, clock {clock}", at.source, at.partition, HumanCount(at.offset))
+        }));
+    }
+    for (name, store) in &status.stores {
+        let frontier = or_none(store.frontier.map(|frontier| format!("batch {}", frontier.0.0)));
+        let incomplete = if store.incomplete { "; incomplete" } else { "" };
+        lines.push(format!("store {name}: frontier {frontier}, online batches {}{incomplete}", store.online_batches));
+    }
+    lines
+}

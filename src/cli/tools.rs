@@ -1,0 +1,30 @@
+//! The `summerhouse` binary: tools that need no topology.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use super::generate;
+
+/// Summerhouse's tools that need no topology
+#[derive(Parser)]
+#[command(name = "summerhouse", version)]
+enum Tool {
+    /// Write made-up events to a file or a topic
+    #[command(subcommand)]
+    Generate(Events),
+}
+
+#[derive(Subcommand)]
+enum Events {
+    /// Ad events for `adstats`, a third of them views
+    Ads(generate::Ads),
+}
+
+/// The `main` of the `summerhouse` binary.
+#[doc(hidden)]
+pub fn tools() -> ExitCode {
+    match Tool::parse() {
+        Tool::Generate(Events::Ads(ads)) => super::finish(ads.generate()),
+    }
+}

@@ -1,0 +1,63 @@
+//! Summed values as stored: MessagePack with named fields, so that a struct can gain one.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{key, trace};
+use crate::algebra::Semigroup;
+use crate::codec::Shape;
+use crate::error::{Error, Result};
+
+/// What a store can sum and keep. Every owned [`Semigroup`] that serde can write and read is one.
+pub trait Value: Semigroup + Serialize + DeserializeOwned + 'static {}
+
+impl<V: Semigroup + Serialize + DeserializeOwned + 'static> Value for V {}
+
+/// Replaces the contents of `out` with `value`.
+#[inline]
+pub(crate) fn encode<V: Serialize>(value: &V, out: &mut Vec<u8>) -> Result<()> {
+    out.clear();
+    rmp_serde::encode::write_named(out, value).map_err(Error::worker)
+}
+
+#[inline]
+pub(crate) fn decode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V> {
+    rmp_serde::from_slice(bytes).map_err(Error::damaged)
+}
+
+/// Adds `other` to the `sum` that `store` holds for `key`.
+#[inline]
+pub(crate) fn add<V: Semigroup>(sum: &mut V, other: V, store: &str, key: &[u8]) -> Result<()> {
+    sum.plus(other).map_err(|_| Error::Overflow { store: store.into(), key: key::to_json(key).unwrap_or_default() })
+}
+
+/// Sums the encoded values of one key of a store, oldest first.
+type Sum = fn(store: &str, key: &[u8], first: &[u8], rest: &mut dyn Iterator<Item = &[u8]>) -> Result<Vec<u8>>;
+
+/// A value type with the type taken out, for code that sees only bytes.
+#[derive(Debug, Clone)]
+pub(crate) struct ValueType {
+    pub shape: Shape,
+    /// Some value of the type, by which later code shows that it can read this one's.
+    pub sample: Option<Vec<u8>>,
+    pub sum: Sum,
+    pub to_json: fn(&[u8]) -> Result<String>,
+}
+
+impl ValueType {
+    pub(crate) fn of<V: Value>() -> Self {
+        let (shape, sample) = trace::shape_of::<V>();
+        Self {
+            shape,
+            sample: sample.and_then(|value| rmp_serde::to_vec_named(&value).ok()),
+            sum: |store, key, first, rest| {
+                let mut sum: V = decode(first)?;
+                for other in rest {
+                    add(&mut sum, decode(other)?, store, key)?;
+                }
+                rmp_serde::to_vec_named(&sum).map_err(Error::worker)
+            },
+            to_json: |bytes| serde_json::to_string(&decode::<V>(bytes)?).map_err(Error::worker),
+        }
+    }
+}

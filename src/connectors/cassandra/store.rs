@@ -1,0 +1,170 @@
+//! Cells on Cassandra.
+//!
+//! A partition holds one bucket of keys for one generation of batches. So an epoch is written as
+//! a few single-partition mutations, and a key is read with one request a generation.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::session::{Rows, requests};
+use super::{Cassandra, concurrently};
+use crate::codec::{Cell, Cells};
+use crate::error::Result;
+use crate::store::{Bookmark, Page, Store, Table, Written};
+use crate::time::{BatchId, Frontier};
+
+/// Part of the stored format.
+const BATCHES_PER_GENERATION: i64 = 32;
+const ROWS_PER_WRITE: usize = 400;
+/// ScyllaDB takes no longer `IN` list by default.
+const ROWS_PER_LOAD: usize = 100;
+const ROWS_PER_SCAN: usize = 8192;
+
+fn generation_of(batch: BatchId) -> i64 {
+    batch.0.div_euclid(BATCHES_PER_GENERATION)
+}
+
+/// The cell with the later epoch wins, whichever write arrives last.
+fn stamp(table: Table, epoch: u64) -> i64 {
+    table.created.millis() * 1000 + epoch as i64
+}
+
+/// A cell after its generation and bucket.
+type Placed<'c> = ((i64, i16), Cell<'c>);
+
+fn by_partition<'c>(table: Table, cells: Vec<Cell<'c>>) -> Vec<Placed<'c>> {
+    let place = |cell: Cell<'c>| ((generation_of(cell.batch), table.bucket_of(cell.key) as i16), cell);
+    let mut placed: Vec<_> = cells.into_iter().map(place).collect();
+    placed.sort_unstable_by_key(|(partition, _)| *partition);
+    placed
+}
+
+fn into_requests<'p, 'c>(cells: &'p [Placed<'c>], most_rows: usize) -> impl Iterator<Item = &'p [Placed<'c>]> {
+    let partitions = cells.chunk_by(|a, b| a.0 == b.0);
+    partitions.flat_map(move |cells| requests(cells, most_rows, |(_, cell)| cell.key.len() + cell.value.len()))
+}
+
+fn cells_of(rows: &Rows) -> Result<Vec<Cell<'_>>> {
+    let cell = |(key, batch, window, value)| Cell { key, window, batch: BatchId(batch), value };
+    Ok(rows.parse()?.into_iter().map(cell).collect())
+}
+
+impl Cassandra {
+    async fn batches(&self, table: Table, from: Frontier) -> Result<Vec<BatchId>> {
+        let mut batches = Vec::new();
+        let collect =
+            |rows: Rows| rows.parse().map(|rows| batches.extend(rows.into_iter().map(|(batch,)| BatchId(batch))));
+        self.keyspace.select_all(&self.statements.list_batches, (table.id, from.0.0), collect).await?;
+        Ok(batches)
+    }
+
+    async fn generations(&self, table: Table, from: Frontier) -> Result<Vec<i64>> {
+        let mut generations: Vec<i64> = self.batches(table, from).await?.into_iter().map(generation_of).collect();
+        generations.dedup();
+        Ok(generations)
+    }
+
+    /// A batch is listed before it has cells, so that readers know where to look.
+    async fn list_batches(&self, table: Table, epoch: u64, cells: &[Cell<'_>]) -> Result<()> {
+        let mut batches: Vec<BatchId> = cells.iter().map(|cell| cell.batch).collect();
+        batches.sort_unstable();
+        batches.dedup();
+        batches.retain(|batch| !self.listed.lock().contains(&(table.id, *batch)));
+        let put = |batch: &BatchId| {
+            self.keyspace.execute(&self.statements.put_batch, (table.id, batch.0, stamp(table, epoch)))
+        };
+        concurrently(batches.iter().map(put).collect()).await?;
+        let mut listed = self.listed.lock();
+        if listed.len() > 4096 {
+            listed.clear();
+        }
+        listed.extend(batches.into_iter().map(|batch| (table.id, batch)));
+        Ok(())
+    }
+
+    async fn read_generations(&self, table: Table, generations: &[i64], from: Frontier, key: &[u8]) -> Result<Cells> {
+        let read = async |generation: i64| {
+            let (mut cells, values) =
+                (Cells::default(), (table.id, generation, table.bucket_of(key) as i16, key, from.0.0));
+            self.keyspace
+                .select_all(&self.statements.read_key, values, |rows| cells_of(&rows).map(|page| cells.extend(page)))
+                .await?;
+            Ok(cells)
+        };
+        Ok(Cells::concat(concurrently(generations.iter().copied().map(read).collect()).await?))
+    }
+}
+
+#[async_trait]
+impl Store for Cassandra {
+    fn buckets(&self) -> u16 {
+        self.buckets
+    }
+
+    async fn write(&self, table: Table, epoch: u64, cells: Arc<[Cells]>) -> Result<()> {
+        let cells = Cells::unpack(&*cells)?;
+        self.list_batches(table, epoch, &cells).await?;
+        let cells = by_partition(table, cells);
+        let write = async |request: &[Placed<'_>]| {
+            let mut rows = Vec::with_capacity(request.len());
+            for &((generation, bucket), Cell { key, window, batch, value }) in request {
+                rows.push((value, table.id, generation, bucket, key, batch.0, window));
+            }
+            self.keyspace.execute_together(&self.statements.put_cell, rows.len(), rows, stamp(table, epoch)).await
+        };
+        concurrently(into_requests(&cells, ROWS_PER_WRITE).map(write).collect()).await?;
+        self.keyspace.execute(&self.statements.put_epoch, (stamp(table, epoch), epoch as i64, table.id)).await.map(drop)
+    }
+
+    async fn written(&self, table: Table) -> Result<Written> {
+        let epoch = self.keyspace.select(&self.statements.get_epoch, (table.id,));
+        let (epoch, batches) = futures::try_join!(epoch, self.batches(table, Frontier::START))?;
+        let epoch = epoch.parse::<(Option<i64>,)>()?.pop().and_then(|(epoch,)| epoch).unwrap_or(0);
+        Ok(Written { epoch: epoch as u64, batches })
+    }
+
+    async fn load(&self, table: Table, wanted: Arc<Cells>) -> Result<Cells> {
+        let wanted = by_partition(table, Cells::unpack([&*wanted])?);
+        let load = async |request: &[Placed<'_>]| {
+            let ((generation, bucket), mut addresses) = (request[0].0, Vec::with_capacity(request.len()));
+            for (_, cell) in request {
+                addresses.push((cell.key, cell.batch.0, cell.window));
+            }
+            let rows =
+                self.keyspace.select(&self.statements.load_cells, (table.id, generation, bucket, addresses)).await?;
+            Ok(cells_of(&rows)?.into_iter().collect())
+        };
+        Ok(Cells::concat(concurrently(into_requests(&wanted, ROWS_PER_LOAD).map(load).collect()).await?))
+    }
+
+    async fn read(&self, table: Table, from: Frontier, key: &[u8]) -> Result<Cells> {
+        self.read_generations(table, &self.generations(table, from).await?, from, key).await
+    }
+
+    async fn scan(&self, table: Table, from: Frontier, after: &Bookmark) -> Result<Page> {
+        let generations = self.generations(table, from).await?;
+        if generations.is_empty() {
+            return Ok(Page::default());
+        }
+        let limit = (ROWS_PER_SCAN / generations.len()).max(64);
+        let select = |generation: &i64| {
+            let values = (table.id, *generation, after.bucket as i16, &after.key, limit as i32);
+            self.keyspace.select(&self.statements.scan_cells, values)
+        };
+        let replies = concurrently(generations.iter().map(select).collect()).await?;
+        let replies = replies.iter().map(cells_of).collect::<Result<Vec<_>>>()?;
+
+        // The page ends at the first key that some reply may have cut short, which is read again whole.
+        let cut = replies.iter().filter_map(|cells| cells.get(limit - 1)).map(|cell| cell.key).min();
+        let mut cells = match cut {
+            Some(key) => self.read_generations(table, &generations, from, key).await?,
+            None => Cells::default(),
+        };
+        let whole = |cell: &&Cell| !from.covers(cell.batch) && cut.is_none_or(|cut| cell.key < cut);
+        cells.extend(replies.iter().flatten().filter(whole).copied());
+        let next_bucket =
+            (after.bucket + 1 < table.buckets).then(|| Bookmark { bucket: after.bucket + 1, key: Vec::new() });
+        Ok(Page { cells, through: cut.map(|key| table.bookmark(key)).or(next_bucket) })
+    }
+}

@@ -1,0 +1,89 @@
+//! The store's operations, on sorted runs.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rusqlite::{Connection, OptionalExtension};
+
+use super::Embedded;
+use super::pool::Outcome;
+use super::runs::{self, Run};
+use crate::codec::{Cell, Cells};
+use crate::error::Result;
+use crate::store::{Bookmark, Page, Store, Table, Written};
+use crate::time::{BatchId, Frontier};
+
+#[async_trait]
+impl Store for Embedded {
+    fn buckets(&self) -> u16 {
+        1
+    }
+
+    async fn write(&self, table: Table, epoch: u64, cells: Arc<[Cells]>) -> Result<()> {
+        self.pool.write(move |db| write(db, table, epoch, &cells)).await
+    }
+
+    async fn written(&self, table: Table) -> Result<Written> {
+        let written = move |db: &Connection| {
+            let mut select = db.prepare_cached("SELECT DISTINCT batch FROM runs WHERE table_id = ? ORDER BY batch")?;
+            let batches = select.query_map([table.id], |row| row.get(0).map(BatchId))?.collect::<Result<_, _>>()?;
+            Ok(Written { epoch: epoch_of(db, table)?, batches })
+        };
+        self.pool.read(written).await
+    }
+
+    async fn load(&self, table: Table, wanted: Arc<Cells>) -> Result<Cells> {
+        let load = move |db: &Connection| {
+            let mut found = Cells::default();
+            for wanted in runs::sort(Cells::unpack([&*wanted])?).chunk_by(|a, b| a.batch == b.batch) {
+                let (batch, mut wanted) = (wanted[0].batch, wanted.to_vec());
+                for run in Run::list(db, table, batch..=batch)? {
+                    run.take(db, &mut wanted, &mut found)?;
+                }
+            }
+            Ok(found)
+        };
+        self.pool.read(load).await
+    }
+
+    async fn read(&self, table: Table, from: Frontier, key: &[u8]) -> Result<Cells> {
+        let key = key.to_vec();
+        self.pool.read(move |db| runs::newest(db, &uncovered(db, table, from)?, &key, Some(&key))).await
+    }
+
+    async fn scan(&self, table: Table, from: Frontier, after: &Bookmark) -> Result<Page> {
+        let first = runs::successor(&after.key);
+        let scan = move |db: &Connection| {
+            let runs = uncovered(db, table, from)?;
+            // Each run costs a block to enter, so a page is made long enough to be worth that.
+            let blocks = runs::BLOCKS_AT_ONCE.max(2 * runs.len());
+            let mut select = db.prepare_cached(
+                "SELECT last_key FROM blocks WHERE table_id = ? AND last_key >= ? ORDER BY last_key LIMIT 1 OFFSET ?",
+            )?;
+            let last: Option<Vec<u8>> =
+                select.query_row((table.id, &first, blocks as i64), |row| row.get(0)).optional()?;
+            let cells = runs::newest(db, &runs, &first, last.as_deref())?;
+            Ok(Page { cells, through: last.map(|key| table.bookmark(&key)) })
+        };
+        self.pool.read(scan).await
+    }
+}
+
+fn uncovered(db: &Connection, table: Table, from: Frontier) -> Outcome<Vec<Run>> {
+    Run::list(db, table, from.0..=BatchId(i64::MAX))
+}
+
+fn epoch_of(db: &Connection, table: Table) -> Outcome<u64> {
+    let mut select = db.prepare_cached("SELECT epoch FROM tables WHERE id = ?")?;
+    Ok(select.query_row([table.id], |row| row.get::<_, i64>(0)).optional()?.unwrap_or(0) as u64)
+}
+
+/// An epoch is written in one transaction, so one that is not new can be skipped whole.
+pub(super) fn write(db: &Connection, table: Table, epoch: u64, cells: &[Cells]) -> Outcome<()> {
+    if epoch <= epoch_of(db, table)? {
+        return Ok(());
+    }
+    db.prepare_cached("REPLACE INTO tables VALUES (?, ?)")?.execute((table.id, epoch as i64))?;
+    let cells: Vec<Cell> = runs::sort(Cells::unpack(cells)?);
+    cells.chunk_by(|a, b| a.batch == b.batch).try_for_each(|cells| runs::append(db, table, cells[0].batch, cells))
+}

@@ -1,0 +1,159 @@
+//! A file's decoded bytes, and the fingerprint by which reading resumes only in the same content.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::lines::{EachLine, Lines};
+
+const HEAD: usize = 1024;
+const TAIL: usize = 256;
+pub(super) const CHUNK: usize = 128 << 10;
+
+const GZIP: &[u8] = &[0x1f, 0x8b];
+const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+
+/// Undoes gzip or zstd, and turns UTF-16 into UTF-8.
+pub(super) fn decode(input: impl Read + 'static) -> io::Result<Box<dyn Read>> {
+    let mut input = BufReader::with_capacity(CHUNK, input);
+    let bytes: Box<dyn Read> = match input.fill_buf()? {
+        start if start.starts_with(GZIP) => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+        start if is_zstd(start) => Box::new(zstd::Decoder::with_buffer(input)?),
+        _ => Box::new(input),
+    };
+    Ok(Box::new(encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes)))
+}
+
+/// `pzstd` starts a file with a skippable frame.
+fn is_zstd(start: &[u8]) -> bool {
+    start.starts_with(ZSTD) || matches!(start, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
+}
+
+/// Whether offsets in the content are offsets in the file.
+pub(super) fn is_plain(file: &File) -> io::Result<bool> {
+    let mut start = [0; 4];
+    file.read_at(&mut start, 0)?;
+    Ok(!start.starts_with(GZIP) && !is_zstd(&start) && !matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]))
+}
+
+/// Hashes of the first and the last bytes that have been read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Fingerprint(u64, u64);
+
+impl Default for Fingerprint {
+    fn default() -> Self {
+        Self(xxh3_64(&[]), xxh3_64(&[]))
+    }
+}
+
+/// How a file relates to what was read before.
+pub(super) enum Resumed {
+    Same(Box<Content>),
+    /// It begins alike, but has been edited or cut short.
+    Edited,
+    Other,
+}
+
+/// Where a read stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reached {
+    Middle,
+    End,
+    /// A compressed stream stops short of its end mark.
+    Break,
+}
+
+pub(super) struct Content {
+    bytes: Box<dyn Read>,
+    /// The file itself, if it is plain.
+    plain: Option<File>,
+    lines: Lines,
+    head: Vec<u8>,
+    tail: Vec<u8>,
+}
+
+impl Content {
+    pub(super) fn resume(file: &File, offset: u64, fingerprint: Fingerprint) -> io::Result<Resumed> {
+        let mut file = file.try_clone()?;
+        file.rewind()?;
+        let plain = is_plain(&file)?.then(|| file.try_clone()).transpose()?;
+        let mut bytes = if plain.is_some() { Box::new(file) } else { decode(file)? };
+
+        let mut head = vec![0; offset.min(HEAD as u64) as usize];
+        if !completes(bytes.read_exact(&mut head))? || xxh3_64(&head) != fingerprint.0 {
+            return Ok(Resumed::Other);
+        }
+        let rest = offset - head.len() as u64;
+        let mut end = vec![0; rest.min(TAIL as u64) as usize];
+        let between = rest - end.len() as u64;
+        let skipped = match plain.as_ref() {
+            Some(mut file) => file.seek(SeekFrom::Current(between as i64)),
+            None => io::copy(&mut bytes.by_ref().take(between), &mut io::sink()),
+        };
+        let whole = completes(skipped.and_then(|_| bytes.read_exact(&mut end)))?;
+        let mut tail = Vec::new();
+        keep_tail(&mut tail, &[&head[..], &end].concat());
+        if !whole || xxh3_64(&tail) != fingerprint.1 {
+            return Ok(Resumed::Edited);
+        }
+        let lines = Lines::at(offset, tail.last().is_some_and(|last| *last != b'\n'));
+        Ok(Resumed::Same(Box::new(Self { bytes, plain, lines, head, tail })))
+    }
+
+    /// Hands over the lines of the next chunk that start before `until`. A plain file's last line
+    /// needs no newline only if the file is `complete`.
+    pub(super) fn read(&mut self, until: u64, complete: bool, each: &mut EachLine<'_>) -> io::Result<Reached> {
+        let before = self.lines.buffer.len();
+        self.lines.buffer.reserve(CHUNK);
+        let whole = completes(self.bytes.by_ref().take(CHUNK as u64).read_to_end(&mut self.lines.buffer).map(drop))?;
+        if !self.is_unchanged()? {
+            return Ok(Reached::End);
+        }
+        let reached = match self.lines.buffer.len() - before {
+            _ if !whole => Reached::Break,
+            CHUNK => Reached::Middle,
+            _ => Reached::End,
+        };
+        let end = reached == Reached::End && (complete || self.plain.is_none());
+        self.lines.split(until, end, each, |consumed| {
+            self.head.extend(consumed.iter().take(HEAD - self.head.len()));
+            keep_tail(&mut self.tail, consumed);
+        });
+        Ok(reached)
+    }
+
+    /// A file that was truncated and has grown again would otherwise be read from the middle.
+    fn is_unchanged(&self) -> io::Result<bool> {
+        let Some(file) = &self.plain else { return Ok(true) };
+        let now = &mut [0; TAIL][..self.tail.len()];
+        Ok(completes(file.read_exact_at(now, self.offset() - self.tail.len() as u64))? && now == self.tail)
+    }
+
+    pub(super) fn offset(&self) -> u64 {
+        self.lines.offset
+    }
+
+    pub(super) fn has_unfinished_line(&self) -> bool {
+        !self.lines.buffer.is_empty()
+    }
+
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint(xxh3_64(&self.head), xxh3_64(&self.tail))
+    }
+}
+
+fn keep_tail(tail: &mut Vec<u8>, more: &[u8]) {
+    tail.extend_from_slice(&more[more.len().saturating_sub(TAIL)..]);
+    tail.drain(..tail.len().saturating_sub(TAIL));
+}
+
+/// Whether a read got all that it wanted.
+fn completes(read: io::Result<()>) -> io::Result<bool> {
+    match read {
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(false),
+        other => other.map(|()| true),
+    }
+}

@@ -1,0 +1,23 @@
+//! Files and pipes as spouts. A record is a line, and its offset counts decoded bytes.
+
+mod catalog;
+mod content;
+mod lines;
+mod listing;
+mod pipe;
+mod reader;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::spout::Spout;
+
+/// `once` says that the input is read to its present end, and not followed.
+pub(super) fn open(path: &Path, once: bool) -> Result<Arc<dyn Spout>> {
+    if path == Path::new("-") || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+        return Ok(Arc::new(pipe::Pipe(path.into())));
+    }
+    let path = std::path::absolute(path).map_err(|error| Error::refused(path.display(), error))?;
+    Ok(Arc::new(catalog::Files::new(path, once)))
+}

@@ -1,0 +1,87 @@
+//! The spouts, stores and ledgers that places name. Each folder implements the traits of `spout`,
+//! `store` and `ledger`, and uses nothing above them.
+
+mod cassandra;
+mod embedded;
+mod file;
+pub(crate) mod kafka;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::ledger::{Ledger, Transactional};
+use crate::retry;
+use crate::settings::{Place, Settings};
+use crate::spout::Spout;
+use crate::store::Store;
+
+/// Whether opening a place may create it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// A place that no run has written to is an error.
+    Existing,
+    /// Folders, keyspaces and tables are created as needed.
+    Create,
+}
+
+/// One deployment's part of a folder or keyspace.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Database {
+    /// The place as a ledger.
+    pub ledger: Arc<dyn Ledger>,
+    /// The place as a store.
+    pub store: Arc<dyn Store>,
+    /// The place as both at once, if it has transactions.
+    pub transactional: Option<Arc<dyn Transactional>>,
+}
+
+impl Database {
+    /// Opens a folder or a Cassandra keyspace.
+    ///
+    /// # Errors
+    /// If the place is of another kind, refuses, or does not answer within the connect timeout.
+    pub async fn open(place: &Place, settings: &Settings, access: Access) -> Result<Self> {
+        match place {
+            Place::Path(folder) => {
+                let open = || embedded::Embedded::open(folder, &settings.deployment, access);
+                let it = Arc::new(retry::within(settings.connect_timeout, open).await?);
+                Ok(Self { ledger: it.clone(), store: it.clone(), transactional: Some(it) })
+            }
+            Place::Cassandra(remote) => {
+                let it = Arc::new(cassandra::Cassandra::open(remote, settings, access).await?);
+                Ok(Self { ledger: it.clone(), store: it, transactional: None })
+            }
+            other => Err(Error::Usage(format!("{other} cannot hold a store or ledger; use a folder or cassandra://"))),
+        }
+    }
+}
+
+/// The databases that a command has opened, so that stores in one place share a connection.
+#[derive(Default)]
+pub(crate) struct Databases(tokio::sync::Mutex<BTreeMap<Place, Database>>);
+
+impl Databases {
+    pub(crate) async fn open(&self, place: &Place, settings: &Settings, access: Access) -> Result<Database> {
+        let mut open = self.0.lock().await;
+        if let Some(database) = open.get(place) {
+            return Ok(database.clone());
+        }
+        let database = Database::open(place, settings, access).await?;
+        open.insert(place.clone(), database.clone());
+        Ok(database)
+    }
+}
+
+pub(crate) fn open_spout(place: &Place, settings: &Settings) -> Result<Arc<dyn Spout>> {
+    match place {
+        Place::Path(path) => file::open(path, settings.until_end),
+        Place::Kafka(remote) => Ok(Arc::new(kafka::KafkaSpout::open(remote, settings)?)),
+        other => Err(Error::Usage(format!("{other} cannot be a spout; use a path, `-` or kafka://"))),
+    }
+}
+
+pub(crate) fn never_run(deployment: &str, place: impl std::fmt::Display) -> Error {
+    Error::NotFound(format!("{place} holds no deployment `{deployment}`; `run` it first, or check --store"))
+}

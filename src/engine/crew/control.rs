@@ -1,0 +1,105 @@
+//! What the coordinator tells the workers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::task::{Wake, Waker};
+use std::thread::{self, Thread};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::Assignment;
+use crate::time::Time;
+
+pub(in crate::engine) struct Control {
+    inboxes: Vec<Mutex<Vec<Assignment>>>,
+    assigned: AtomicUsize,
+    threads: Mutex<Vec<Thread>>,
+    applied: AtomicU64,
+    lead: AtomicI64,
+    /// How many workers have input left.
+    reading: AtomicUsize,
+    stopping: AtomicBool,
+    pub(super) aborted: CancellationToken,
+}
+
+impl Control {
+    pub(super) fn new(workers: usize, applied: u64) -> Self {
+        Self {
+            inboxes: (0..workers).map(|_| Mutex::default()).collect(),
+            assigned: 0.into(),
+            threads: Mutex::default(),
+            applied: applied.into(),
+            lead: Time::MIN.millis().into(),
+            reading: workers.into(),
+            stopping: false.into(),
+            aborted: CancellationToken::new(),
+        }
+    }
+
+    /// Deals partitions out in turn.
+    pub(in crate::engine) fn assign(&self, assignments: Vec<Assignment>) {
+        for assignment in assignments {
+            self.inboxes[self.assigned.fetch_add(1, SeqCst) % self.inboxes.len()].lock().push(assignment);
+        }
+        self.wake();
+    }
+
+    pub(in crate::engine) fn note_applied(&self, epoch: u64) {
+        self.applied.store(epoch, SeqCst);
+        self.wake();
+    }
+
+    /// Sets the clock that partitions without a backlog follow.
+    pub(in crate::engine) fn lead_to(&self, clock: Time) {
+        self.lead.store(clock.millis(), SeqCst);
+    }
+
+    /// Has each worker close one last epoch.
+    pub(in crate::engine) fn stop(&self) {
+        self.stopping.store(true, SeqCst);
+        self.wake();
+    }
+
+    pub(super) fn abort(&self) {
+        self.aborted.cancel();
+        self.wake();
+    }
+
+    fn wake(&self) {
+        self.threads.lock().iter().for_each(Thread::unpark);
+    }
+
+    /// Has the calling thread woken whenever there is news, and returns a waker for it.
+    pub(super) fn enlist(&self) -> Waker {
+        struct Unpark(Thread);
+        impl Wake for Unpark {
+            fn wake(self: Arc<Self>) {
+                self.0.unpark();
+            }
+        }
+        self.threads.lock().push(thread::current());
+        Arc::new(Unpark(thread::current())).into()
+    }
+
+    pub(super) fn take_assignments(&self, worker: usize) -> Vec<Assignment> {
+        std::mem::take(&mut self.inboxes[worker].lock())
+    }
+
+    pub(super) fn applied(&self) -> u64 {
+        self.applied.load(SeqCst)
+    }
+
+    pub(super) fn lead(&self) -> Time {
+        Time::saturating(self.lead.load(SeqCst))
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stopping.load(SeqCst)
+    }
+
+    /// Notes that a worker's input has ended, and says whether it was the last.
+    pub(super) fn note_finished(&self) -> bool {
+        self.reading.fetch_sub(1, SeqCst) == 1
+    }
+}

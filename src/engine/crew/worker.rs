@@ -1,0 +1,124 @@
+//! A worker's loop, which decides when an epoch closes.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use timely::worker::Worker;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::dataflow::{self, Input, Parcel};
+use super::intake::Intake;
+use super::{Control, Epoch, Job};
+use crate::codec::Cells;
+use crate::error::{Error, Result};
+use crate::plan::panic_message;
+
+/// How many epochs may be closed but not yet applied. Beyond that, workers wait for the stores.
+const IN_FLIGHT: u64 = 2;
+/// How many times its usual length an epoch may last when there is a backlog.
+const STRETCH: u32 = 10;
+/// How often readers that cannot wake the worker are polled.
+const POLL_EVERY: Duration = Duration::from_millis(20);
+
+pub(super) struct Shared {
+    pub job: Job,
+    pub control: Arc<Control>,
+    pub runtime: tokio::runtime::Handle,
+    pub epoch: Duration,
+    /// One worker's bytes for its partial sums, and for each generation of its caches.
+    pub budget: usize,
+}
+
+/// The way back to the coordinator.
+#[derive(Clone)]
+pub(super) struct Outbox(UnboundedSender<Result<Epoch>>, Arc<Control>);
+
+impl Outbox {
+    pub(super) fn deliver(&self, epoch: Epoch) {
+        let _ = self.0.send(Ok(epoch));
+    }
+
+    /// Runs `work`, and reports its error or panic. That happens before the worker gives up any
+    /// capability, so the coordinator hears of it ahead of any epoch that lacks this worker's part.
+    pub(super) fn guard<T>(&self, work: impl FnOnce() -> Result<T>) -> Option<T> {
+        let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+        let outcome =
+            outcome.unwrap_or_else(|panic| Err(Error::worker(format!("it panicked: {}", panic_message(&*panic)))));
+        let fail = |error| {
+            let _ = self.0.send(Err(error));
+            self.1.abort();
+        };
+        outcome.map_err(fail).ok()
+    }
+}
+
+pub(super) fn run(worker: &mut Worker, shared: &Arc<Shared>, sender: &UnboundedSender<Result<Epoch>>) {
+    let control = &shared.control;
+    let (outbox, closed) = (Outbox(sender.clone(), Arc::clone(control)), Rc::new(Cell::new(0)));
+    let mut input = dataflow::build(worker, shared, &outbox, Rc::clone(&closed));
+    input.advance_to(shared.job.last_epoch + 1);
+    let mut intake = Intake::new(&shared.job, control.enlist());
+    outbox.guard(|| read(worker, shared, &mut intake, &mut input, &closed));
+    drop(input);
+    while !control.aborted.is_cancelled() && worker.step_or_park(None) {}
+    worker.installed_dataflows().into_iter().for_each(|dataflow| worker.drop_dataflow(dataflow));
+}
+
+fn read(
+    worker: &mut Worker,
+    shared: &Shared,
+    intake: &mut Intake<'_>,
+    input: &mut Input,
+    closed: &Cell<u64>,
+) -> Result<()> {
+    let control = &shared.control;
+    let (mut opened, mut finished, mut last_to_finish) = (Instant::now(), false, false);
+    while !control.aborted.is_cancelled() {
+        let (epoch, stopping) = (*input.time(), control.is_stopping());
+        control.take_assignments(worker.index()).into_iter().try_for_each(|assignment| intake.assign(assignment))?;
+        let full = intake.bytes() >= shared.budget;
+        let busy = !full && !stopping && intake.poll()?;
+        if !finished && !busy && intake.is_finished() {
+            (finished, last_to_finish) = (true, control.note_finished());
+        }
+
+        let age = opened.elapsed();
+        let ripe = || age >= shared.epoch * if intake.wants_longer_epoch() { STRETCH } else { 1 };
+        let due = stopping
+            || full
+            || last_to_finish
+            || closed.get() >= epoch
+            || (age >= shared.epoch && ripe() && intake.has_news(control.lead()));
+        if due && epoch <= control.applied() + IN_FLIGHT {
+            close(worker, shared, intake, input)?;
+            if stopping {
+                break;
+            }
+            (opened, last_to_finish) = (Instant::now(), false);
+            worker.step();
+        } else if busy {
+            worker.step();
+        } else {
+            let until_ripe = shared.epoch.checked_sub(age).unwrap_or(POLL_EVERY);
+            worker.step_or_park(Some(until_ripe.min(POLL_EVERY)));
+        }
+    }
+    Ok(())
+}
+
+/// Sends each summer its partial sums, and opens the next epoch.
+fn close(worker: &Worker, shared: &Shared, intake: &mut Intake<'_>, input: &mut Input) -> Result<()> {
+    let mut parcels: Vec<_> = (0..worker.peers()).map(|to| Parcel { to, partials: Vec::new(), report: None }).collect();
+    for store in 0..shared.job.plan.stores.len() {
+        let mut parts = vec![Cells::default(); worker.peers()];
+        intake.pipeline.drain(store, &mut parts)?;
+        parcels.iter_mut().zip(parts).for_each(|(parcel, part)| parcel.partials.push(part));
+    }
+    parcels[worker.index()].report = Some(intake.close(shared.control.lead()));
+    input.send_batch(&mut parcels);
+    input.advance_to(input.time() + 1);
+    Ok(())
+}

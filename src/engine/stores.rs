@@ -1,0 +1,135 @@
+//! Matching a plan's stores with their manifests and with the ledger.
+
+use std::sync::Arc;
+
+use crate::connectors::{Access, Databases};
+use crate::error::{Error, Result};
+use crate::ledger::{Head, Ledger, StoreMark};
+use crate::plan::{Plan, StorePlan};
+use crate::register::{Certainty, Versioned};
+use crate::retry;
+use crate::settings::{Place, Settings};
+use crate::store::{Manifest, Store, Table};
+
+/// A table that a store's cells are written to.
+#[derive(Clone)]
+pub(super) struct Target {
+    pub name: String,
+    pub store: Arc<dyn Store>,
+    pub table: Table,
+}
+
+/// Where each of a plan's stores is kept, in the plan's order.
+pub(super) struct Stores {
+    pub places: Vec<(Place, Arc<dyn Store>)>,
+    pub all_with_ledger: bool,
+}
+
+impl Stores {
+    pub(super) async fn open(plan: &Plan, settings: &Settings, databases: &Databases, ledger: &Place) -> Result<Self> {
+        let mut places = Vec::new();
+        for store in plan.stores.iter() {
+            let place = settings.place_of_store(&store.name);
+            let database = databases.open(&place, settings, Access::Create).await?;
+            places.push((place, database.store));
+        }
+        Ok(Self { all_with_ledger: places.iter().all(|(place, _)| place == ledger), places })
+    }
+
+    /// Refuses a plan that does not fit what is deployed. It changes nothing.
+    pub(super) async fn check(&self, plan: &Plan, ledger: &dyn Ledger) -> Result<()> {
+        let read_head = || retry::forever(|| Head::read(ledger, Certainty::Acknowledged));
+        for (store, (place, database)) in plan.stores.iter().zip(&self.places) {
+            let before = read_head().await?;
+            let manifest = retry::forever(|| Manifest::read(&**database, &store.name, Certainty::Acknowledged)).await?;
+            // Another instance may be making both right now.
+            let head = if before.is_none() { read_head().await? } else { before };
+            check(store, place, manifest.as_ref().map(|it| &it.value), &head.map_or_else(Head::new, |it| it.value))?;
+        }
+        Ok(())
+    }
+
+    /// Creates or updates each manifest, and notes each store in `head`. Only the owner may.
+    pub(super) async fn adopt(&self, plan: &Plan, head: &mut Head) -> Result<Vec<Target>> {
+        let mut targets = Vec::new();
+        for (store, (place, database)) in plan.stores.iter().zip(&self.places) {
+            let table = loop {
+                let found = retry::forever(|| Manifest::read(&**database, &store.name, Certainty::Settled)).await?;
+                check(store, place, found.as_ref().map(|it| &it.value), head)?;
+                let manifest = match &found {
+                    Some(Versioned { value: found, .. }) if head.stores.contains_key(&store.name) => Manifest {
+                        schema: store.schema.clone(),
+                        incomplete: found.incomplete && !store.starts_now,
+                        ..found.clone()
+                    },
+                    // A manifest that the head does not list is from a start that got no further.
+                    _ => Manifest {
+                        ledger: head.ledger,
+                        schema: store.schema.clone(),
+                        online: Table::new(database.buckets()),
+                        began: head.positions.iter().map(|position| position.partition.offset).collect(),
+                        incomplete: !store.starts_now && store.spouts.iter().any(|spout| head.records_of(spout) > 0),
+                    },
+                };
+                if let Some(found) = found.as_ref().filter(|_| !head.stores.contains_key(&store.name)) {
+                    check_not_ahead(store, place, &**database, found.value.online, 0).await?;
+                }
+                let unchanged = found.as_ref().is_some_and(|found| found.value == manifest);
+                if unchanged || manifest.swap(&**database, &store.name, found.map_or(0, |found| found.version)).await? {
+                    break manifest.online;
+                }
+            };
+            check_not_ahead(store, place, &**database, table, head.epoch).await?;
+            head.stores.entry(store.name.clone()).or_insert(StoreMark { table, epoch: 0, left_at: None }).left_at =
+                None;
+            targets.push(Target { name: store.name.clone(), store: Arc::clone(database), table });
+        }
+        let records = head.records();
+        for (name, mark) in
+            head.stores.iter_mut().filter(|(name, mark)| plan.store(name).is_err() && mark.left_at.is_none())
+        {
+            tracing::warn!(
+                "store `{name}` is no longer in the topology; its data is kept, but it cannot be continued later"
+            );
+            mark.left_at = Some(records);
+        }
+        Ok(targets)
+    }
+}
+
+fn check(store: &StorePlan, place: &Place, manifest: Option<&Manifest>, head: &Head) -> Result<()> {
+    let refuse = |problem: &str| Err(Error::Mismatch(format!("store `{}` in {place} {problem}", store.name)));
+    match (manifest, head.stores.get(&store.name)) {
+        (Some(manifest), _) if manifest.ledger != head.ledger => {
+            refuse("belongs to another ledger; point --ledger at that one, or use another --deployment")
+        }
+        (manifest, Some(mark)) if manifest.is_none_or(|manifest| manifest.online != mark.table) => refuse(
+            "is not the one that the ledger has written to; point --store at that one, or use another --deployment",
+        ),
+        (_, Some(mark)) if mark.left_at.is_some_and(|records| records != head.records()) => {
+            refuse("missed records while it was left out of the topology; give the store a new name")
+        }
+        (Some(manifest), Some(_)) => {
+            manifest.schema.check_readable(&store.name, &store.schema, &store.value)?;
+            manifest.schema.check_batcher(&store.name, &store.schema, head.greatest_clock())
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn check_not_ahead(
+    store: &StorePlan,
+    place: &Place,
+    database: &dyn Store,
+    table: Table,
+    epoch: u64,
+) -> Result<()> {
+    match retry::forever(|| database.written(table)).await?.epoch {
+        written if written > epoch => Err(Error::Mismatch(format!(
+            "store `{}` in {place} is at epoch {written}, ahead of the ledger's {epoch}: the ledger has lost commits. \
+             Restore both from one backup, or start afresh with another --deployment",
+            store.name
+        ))),
+        _ => Ok(()),
+    }
+}

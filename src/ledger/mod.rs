@@ -1,0 +1,80 @@
+//! The record of what a deployment has decided. Uses `spout`, `store` and what lies below them.
+//!
+//! A [`Ledger`] is only registers and shelves of bytes; the protocol on top is written once, here.
+
+mod head;
+mod outputs;
+
+pub(crate) use head::{Attempt, HEAD, Head, Owner, Position, StoreMark, Tally};
+pub use outputs::DeadLetter;
+pub(crate) use outputs::{Boundary, Outputs, dead_letters_of};
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::codec::Cells;
+use crate::error::Result;
+use crate::register::Registers;
+use crate::store::Table;
+
+/// A value on a shelf.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    /// The shelf's name.
+    pub shelf: String,
+    /// The key, by whose bytes a shelf is ordered.
+    pub key: Vec<u8>,
+    /// The value.
+    pub value: Vec<u8>,
+}
+
+/// What an epoch writes, apart from the head.
+#[derive(Debug, Clone, Default)]
+pub struct Writes {
+    /// The epoch.
+    pub epoch: u64,
+    /// Entries for the ledger.
+    pub entries: Vec<Entry>,
+    /// Cells for the stores.
+    pub cells: Vec<(Table, Arc<[Cells]>)>,
+}
+
+/// A place that keeps a ledger.
+#[async_trait]
+pub trait Ledger: Registers {
+    /// Sets entries. Repeating it is harmless.
+    async fn put(&self, entries: &[Entry]) -> Result<()>;
+
+    /// The first few entries of `shelf` from the key `from` on, at most `limit`. None means the end.
+    async fn list(&self, shelf: &str, from: &[u8], limit: u16) -> Result<Vec<Entry>>;
+
+    /// Deletes a shelf that is never to be used again.
+    async fn clear(&self, shelf: &str) -> Result<()>;
+
+    /// Enrols this process as one that may write. Returns `true` only if it is certain that no
+    /// other is alive, so that a dead owner need not be waited for.
+    async fn enrol(&self) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// A place that can swap a register and write to its own ledger and store in one transaction.
+#[async_trait]
+pub trait Transactional: Send + Sync {
+    /// Does all of it if the register's version is `expected`, or none, and says which.
+    async fn swap_with(&self, name: &str, expected: u64, value: &[u8], writes: Writes) -> Result<bool>;
+}
+
+/// The entries of `shelf` from the key `from` on, a page at a time.
+pub(crate) fn pages(
+    ledger: Arc<dyn Ledger>,
+    shelf: String,
+    from: Vec<u8>,
+) -> impl futures::Stream<Item = Result<Vec<Entry>>> {
+    futures::stream::try_unfold((ledger, shelf, from), |(ledger, shelf, from)| async move {
+        let page = ledger.list(&shelf, &from, u16::MAX).await?;
+        let next = page.last().map(|last| [&last.key[..], &[0]].concat());
+        Ok(next.map(|next| (page, (ledger, shelf, next))))
+    })
+}

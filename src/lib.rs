@@ -1,0 +1,73 @@
+//! Exactly-once keyed sums from Kafka or files into Cassandra or a local folder.
+//!
+//! Write a [`Topology`] of [`Stream`]s and hand it to [`main`], which makes it a program. To run
+//! one inside a program of your own, use a [`Plan`] and a [`Deployment`].
+//!
+//! ```no_run
+//! use summerhouse::{Batcher, Time, Tumbling, json};
+//!
+//! #[derive(serde::Deserialize)]
+//! struct AdEvent<'a> { ad_id: &'a str, event_type: &'a str, event_time: Time }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     summerhouse::main("adstats", |t| {
+//!         t.spout("events", json(|event: &AdEvent| event.event_time))
+//!             .filter(|event| event.event_type == "view")
+//!             .map(|event| (event.ad_id, 1u64))
+//!             .window(Tumbling::seconds(10))
+//!             .sum_by_key(t.store("views", Batcher::minutes(1)));
+//!     })
+//! }
+//! ```
+
+// From the top layer down. A module uses only those after it.
+mod cli;
+
+mod deployment;
+
+mod topology;
+
+mod engine;
+
+mod client;
+
+pub mod connectors;
+
+mod plan;
+
+mod settings;
+
+pub mod ledger;
+
+pub mod spout;
+pub mod store;
+
+pub mod register;
+
+mod codec;
+
+mod algebra;
+mod error;
+mod metrics;
+mod retry;
+mod time;
+
+pub use algebra::{Overflow, Semigroup};
+pub use cli::{main, tools};
+pub use client::{OwnerStatus, PartitionStatus, SpoutStatus, Status, StoreStatus};
+pub use codec::{Format, Json, Scratch, Text, Value, json, text};
+pub use deployment::Deployment;
+pub use error::{Error, Result};
+pub use ledger::DeadLetter;
+pub use metrics::{Figure, Metrics};
+pub use plan::{Plan, Reference, Row};
+pub use settings::{Bindings, Options, Place, Remote, Settings};
+pub use spout::Start;
+pub use time::{BadTime, BatchId, Batcher, EventTime, Frontier, RecordTime, Time, Tumbling};
+pub use topology::{StoreSpec, Stream, Topology, Windowed};
+
+/// An id that no other process will draw.
+fn fresh_id() -> i64 {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    ((high ^ low) >> 1) as i64
+}

@@ -1,0 +1,49 @@
+//! A plan as text.
+
+use std::fmt;
+
+use super::Plan;
+use super::graph::{Role, Step};
+
+impl Step {
+    fn label(&self) -> String {
+        match self.role {
+            Role::Spout => format!("spout {} ({})", self.name, self.detail),
+            Role::Store => format!("sum_by_key into {} ({})", self.name, self.detail),
+            Role::Operator => self.name.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = vec![false; self.steps.len()];
+        let mut spouts = (0..self.steps.len()).filter(|&index| self.steps[index].role == Role::Spout);
+        spouts.try_for_each(|spout| self.draw(f, spout, ("", ""), &mut shown))
+    }
+}
+
+impl Plan {
+    /// Draws a step after `branch`, and what follows it after `indent`.
+    fn draw(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        index: usize,
+        (branch, indent): (&str, &str),
+        shown: &mut [bool],
+    ) -> fmt::Result {
+        let step = &self.steps[index];
+        if std::mem::replace(&mut shown[index], true) {
+            return writeln!(f, "{branch}{}, as above", step.label());
+        }
+        writeln!(f, "{branch}{}  {}:{}", step.label(), step.line.file(), step.line.line())?;
+        let edges =
+            self.steps.iter().enumerate().flat_map(|(to, step)| step.inputs.iter().map(move |from| (*from, to)));
+        let mut next = edges.filter(|(from, _)| *from == index).peekable();
+        while let Some((_, to)) = next.next() {
+            let (branch, below) = if next.peek().is_some() { ("├─ ", "│  ") } else { ("└─ ", "   ") };
+            self.draw(f, to, (&format!("{indent}{branch}"), &format!("{indent}{below}")), shown)?;
+        }
+        Ok(())
+    }
+}

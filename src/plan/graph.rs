@@ -1,0 +1,72 @@
+//! The graph as the user declared it, and the checks that it must pass.
+
+use std::collections::{BTreeSet, HashMap};
+use std::panic::Location;
+
+use crate::error::{Error, Result};
+
+/// A line of the user's source.
+pub(crate) type Line = &'static Location<'static>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    Spout,
+    Operator,
+    Store,
+}
+
+/// One call of the builder.
+#[derive(Debug, Clone)]
+pub(crate) struct Step {
+    pub role: Role,
+    /// The name of a spout or store, or the operator's.
+    pub name: String,
+    pub detail: String,
+    pub inputs: Vec<usize>,
+    pub line: Line,
+    /// What is wrong with the call's own arguments.
+    pub problem: Option<String>,
+}
+
+/// Reports every problem of the topology that was declared at `line`.
+pub(crate) fn check(steps: &[Step], line: Line) -> Result<()> {
+    let mut problems = Vec::new();
+    let mut declared = HashMap::new();
+    for (index, step) in steps.iter().enumerate() {
+        let mut report = |problem: String| problems.push(format!("{}: {problem}", step.line));
+        let Step { role, name, .. } = step;
+        step.problem.iter().cloned().for_each(&mut report);
+        if *role != Role::Operator {
+            crate::settings::check_name(name).unwrap_or_else(&mut report);
+            if let Some(first) = declared.insert((role, name), step.line) {
+                report(format!("`{name}` is already declared at {first}; rename one, or `merge` the streams first"));
+            }
+        }
+        if *role == Role::Store && step.inputs.is_empty() {
+            report(format!("nothing is summed into store `{name}`; pass it to `sum_by_key`"));
+        }
+        if *role != Role::Store && !steps.iter().any(|other| other.inputs.contains(&index)) {
+            report(format!("the stream from `{name}` goes nowhere; end it with `sum_by_key`"));
+        }
+    }
+    if !steps.iter().any(|step| step.role == Role::Spout) {
+        problems.push(format!("{line}: the topology has no spout; begin it with `t.spout(NAME, FORMAT)`"));
+    }
+    if problems.is_empty() { Ok(()) } else { Err(Error::Plan(problems)) }
+}
+
+/// The names of the spouts upstream of `step`.
+pub(crate) fn spouts_of(steps: &[Step], step: usize) -> Vec<String> {
+    let (mut open, mut upstream) = (vec![step], BTreeSet::new());
+    while let Some(step) = open.pop() {
+        if upstream.insert(step) {
+            open.extend(&steps[step].inputs);
+        }
+    }
+    upstream
+        .into_iter()
+        .map(|step| &steps[step])
+        .filter(|step| step.role == Role::Spout)
+        .map(|step| step.name.clone())
+        .collect()
+}

@@ -1,0 +1,117 @@
+//! Lends a record to the user's operators for the lifetime `'a` of their topology.
+//!
+//! `'a` stands for "the current record", which no Rust lifetime can express, so the borrow is
+//! stretched. That is sound as long as nothing that holds `'a` outlives the call it was lent for:
+//!
+//! - The topology is built by a closure that is generic over `'a`, and `'a` is invariant, so user
+//!   code cannot pass `'a` off as `'static` or as any lifetime from outside.
+//! - Closures, formats and summed values must be `'static`, so none of them can hold `'a`.
+//! - No operator in this crate keeps an event between calls. A key is encoded at once.
+//!
+//! Each way to keep a borrow fails to compile. In a captured variable:
+//!
+//! ```compile_fail,E0521
+//! # use summerhouse::*;
+//! Plan::new(|t| {
+//!     let kept = std::sync::Mutex::new(Vec::new());
+//!     let lines = t.spout("lines", text()).map(move |line| { kept.lock().unwrap().push(line); (line, 1u64) });
+//!     lines.sum_by_key(t.store("counts", Batcher::unit()));
+//! });
+//! ```
+//!
+//! In a static:
+//!
+//! ```compile_fail,E0521
+//! # use summerhouse::*;
+//! static KEPT: std::sync::Mutex<Vec<&str>> = std::sync::Mutex::new(Vec::new());
+//! Plan::new(|t| {
+//!     let lines = t.spout("lines", text()).map(|line| { KEPT.lock().unwrap().push(line); (line, 1u64) });
+//!     lines.sum_by_key(t.store("counts", Batcher::unit()));
+//! });
+//! ```
+//!
+//! In a summed value:
+//!
+//! ```compile_fail,E0521
+//! # use summerhouse::*;
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Last<'a>(std::borrow::Cow<'a, str>);
+//! impl Semigroup for Last<'_> {
+//!     fn plus(&mut self, other: Self) -> Result<(), Overflow> { *self = other; Ok(()) }
+//! }
+//! Plan::new(|t| {
+//!     t.spout("lines", text()).map(|line| (0, Last(line.into()))).sum_by_key(t.store("last", Batcher::unit()));
+//! });
+//! ```
+//!
+//! In an event that claims to be `'static`:
+//!
+//! ```compile_fail,E0521
+//! # use summerhouse::*;
+//! #[derive(serde::Deserialize)]
+//! struct Event { name: &'static str }
+//! Plan::new(|t| {
+//!     let events = t.spout("events", json(|_: &Event| RecordTime));
+//!     events.map(|event| (event.name, 1u64)).sum_by_key(t.store("counts", Batcher::unit()));
+//! });
+//! ```
+//!
+//! In a format:
+//!
+//! ```compile_fail,E0521
+//! # use summerhouse::*;
+//! Plan::new(|t| {
+//!     let kept = std::sync::Mutex::new(Vec::new());
+//!     let names = t.spout("names", json(move |name: &&str| { kept.lock().unwrap().push(*name); RecordTime }));
+//!     names.map(|name| (name, 1u64)).sum_by_key(t.store("counts", Batcher::unit()));
+//! });
+//! ```
+//!
+//! By taking a stream out of its topology:
+//!
+//! ```compile_fail,E0521
+//! # use summerhouse::*;
+//! let mut kept = None;
+//! Plan::new(|t| kept = Some(t.spout("lines", text())));
+//! ```
+
+#![allow(unsafe_code)]
+
+use serde::{Deserialize, Serialize};
+
+use super::{Context, Push, Rejection};
+use crate::codec::{Format, Scratch, key};
+
+/// # Safety
+/// Nothing that holds the result may be used once `borrowed` has ended.
+#[inline(always)]
+unsafe fn stretch<'a, T: ?Sized>(borrowed: &T) -> &'a T {
+    // SAFETY: the pointer comes from a reference, and the caller keeps to its true lifetime.
+    unsafe { &*std::ptr::from_ref(borrowed) }
+}
+
+/// Decodes `payload` and pushes its event through the user's operators.
+#[inline]
+pub(crate) fn decode_and_push<'a, T>(
+    format: &impl Format<'a, T>,
+    payload: &[u8],
+    context: &mut Context,
+    push: &mut Push<'a, T>,
+) -> Result<(), Rejection> {
+    let scratch = Scratch::default();
+    // SAFETY: the event is dropped before `push` returns, and by the argument above neither
+    // `format` nor `push` can keep any part of it.
+    let (payload, scratch) = unsafe { (stretch(payload), stretch(&scratch)) };
+    let Some(event) = format.decode(payload, scratch)? else { return Ok(()) };
+    context.observe(format.time_of(&event, context.time)?);
+    push(context, event)
+}
+
+/// Encodes the key that `json` spells.
+pub(super) fn key_from_json<'a, K: Serialize + Deserialize<'a>>(json: &serde_json::Value) -> Result<Vec<u8>, String> {
+    // SAFETY: only `typed` holds the borrow, and it is dropped here.
+    let typed = K::deserialize(unsafe { stretch(json) }).map_err(|error| error.to_string())?;
+    let mut encoded = Vec::new();
+    key::encode(&typed, &mut encoded).map_err(|error| error.to_string())?;
+    Ok(encoded)
+}

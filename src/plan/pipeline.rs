@@ -1,0 +1,147 @@
+//! One worker's copy of the operators: a record goes in, and its effects are all kept or all undone.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::panic::{self, AssertUnwindSafe};
+use std::rc::Rc;
+use std::sync::Once;
+
+use super::{PartialSums, Plan, partial};
+use crate::codec::{Cells, Value};
+use crate::error::Result;
+use crate::spout::Record;
+use crate::time::Time;
+
+/// A producer's clock may run this far ahead of ours and still move a partition's, up to the present.
+const SKEW_MILLIS: i64 = 60_000;
+
+/// Why a record is a dead letter. It is boxed so that success is one register wide.
+#[derive(Debug)]
+#[allow(clippy::box_collection)]
+pub(crate) struct Rejection(Box<String>);
+
+impl From<String> for Rejection {
+    #[cold]
+    fn from(reason: String) -> Self {
+        Self(Box::new(reason))
+    }
+}
+
+/// An operator with everything downstream of it.
+pub(crate) type Push<'a, T> = Box<dyn FnMut(&mut Context, T) -> Result<(), Rejection> + 'a>;
+
+/// A spout's format with everything downstream of it.
+pub(crate) type Feed = Box<dyn FnMut(&mut Context, &[u8]) -> Result<(), Rejection>>;
+
+/// What operators know of the current record.
+#[derive(Debug)]
+pub(crate) struct Context {
+    /// Tells this record's effects from those of the one before.
+    pub serial: u32,
+    pub time: Time,
+    /// The partition's clock, this record included.
+    pub clock: Time,
+    now: Time,
+}
+
+impl Context {
+    #[inline]
+    pub(super) fn observe(&mut self, time: Time) {
+        self.time = time;
+        if time.millis() <= self.now.millis() + SKEW_MILLIS {
+            self.clock = self.clock.max(time.min(self.now));
+        }
+    }
+}
+
+/// The ends of one worker's operators, for those upstream to connect to.
+pub(crate) struct Wiring {
+    partials: Vec<partial::Shared>,
+}
+
+impl Wiring {
+    /// # Panics
+    /// If `V` is not the store's value type, which the builder's types rule out.
+    pub(crate) fn partial<V: Value>(&self, store: usize) -> Rc<RefCell<PartialSums<V>>> {
+        Rc::clone(&self.partials[store].typed).downcast().unwrap_or_else(|_| unreachable!("a store has one value type"))
+    }
+}
+
+pub(crate) struct Pipeline {
+    feeds: Vec<Feed>,
+    wiring: Wiring,
+    context: Context,
+}
+
+impl Pipeline {
+    pub(crate) fn new(plan: &Plan) -> Self {
+        quieten_record_panics();
+        let wiring = Wiring { partials: plan.stores.iter().map(|store| (store.new_partial)(store)).collect() };
+        let feeds = plan.spouts.iter().map(|spout| (spout.instantiate)(&wiring)).collect();
+        let now = Time::now();
+        Self { feeds, wiring, context: Context { serial: 0, time: now, clock: Time::MIN, now } }
+    }
+
+    /// Reads the wall clock, which is too slow to do for each record.
+    pub(crate) fn tick(&mut self) {
+        self.context.now = Time::now();
+    }
+
+    /// Runs a record through the operators and moves its partition's `clock`. An error is the
+    /// reason for a dead letter, and leaves nothing of the record counted.
+    #[inline]
+    pub(crate) fn feed(&mut self, spout: usize, record: &Record<'_>, clock: &mut Time) -> Result<(), String> {
+        if let Some(flaw) = record.flaw {
+            return Err(flaw.to_owned());
+        }
+        let context = &mut self.context;
+        context.serial = context.serial.wrapping_add(1);
+        context.time = record.time.unwrap_or(context.now);
+        context.clock = *clock;
+        IN_RECORD.set(true);
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| (self.feeds[spout])(context, record.payload)));
+        IN_RECORD.set(false);
+        let reason = match outcome {
+            Ok(Ok(())) => {
+                *clock = context.clock;
+                return Ok(());
+            }
+            Ok(Err(Rejection(reason))) => *reason,
+            Err(panic) => format!("panicked{}: {}", PANICKED_AT.take(), panic_message(&*panic)),
+        };
+        self.wiring.partials.iter().for_each(|partial| partial.erased.borrow_mut().undo(context.serial));
+        Err(reason)
+    }
+
+    /// Combines what the records so far have produced, and returns the bytes now held.
+    pub(crate) fn combine(&mut self) -> Result<usize> {
+        self.wiring.partials.iter().map(|partial| partial.erased.borrow_mut().combine()).sum()
+    }
+
+    /// Empties the partial sums of `store` into one part for each summer.
+    pub(crate) fn drain(&mut self, store: usize, parts: &mut [Cells]) -> Result<()> {
+        self.wiring.partials[store].erased.borrow_mut().drain(parts)
+    }
+}
+
+thread_local! {
+    static IN_RECORD: Cell<bool> = const { Cell::new(false) };
+    static PANICKED_AT: Cell<String> = const { Cell::new(String::new()) };
+}
+
+/// A panic over a record becomes a dead letter, so it should not also fill standard error.
+fn quieten_record_panics() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| match panic.location() {
+            Some(line) if IN_RECORD.get() => PANICKED_AT.set(format!(" at {line}")),
+            _ => report(panic),
+        }));
+    });
+}
+
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let formatted = || panic.downcast_ref::<String>().map(String::as_str);
+    panic.downcast_ref::<&str>().copied().or_else(formatted).unwrap_or("no message")
+}

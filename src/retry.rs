@@ -1,0 +1,42 @@
+//! Waiting for servers.
+
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const LOG_EVERY: Duration = Duration::from_secs(10);
+
+/// Repeats `attempt` for as long as its server is down.
+pub(crate) async fn forever<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> F) -> Result<T> {
+    within(Duration::MAX, attempt).await
+}
+
+/// Repeats `attempt` while its server is down, and gives up after `patience`.
+pub(crate) async fn within<T, F>(patience: Duration, mut attempt: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let began = Instant::now();
+    let mut pause = FIRST_PAUSE;
+    let mut logged: Option<Instant> = None;
+    loop {
+        match attempt().await {
+            Err(Error::Unavailable { place, cause }) if began.elapsed() + pause < patience => {
+                if logged.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+                    tracing::warn!("waiting for {place}: {cause}");
+                    logged = Some(Instant::now());
+                }
+            }
+            outcome => return outcome,
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+/// Runs blocking `work` off the async threads.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::worker)?
+}

@@ -1,0 +1,134 @@
+//! Places: the URLs that spouts, stores and the ledger are bound to.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+
+use crate::error::{Error, Result};
+
+/// A client's settings. The values may be secrets, so they are never shown.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Options(BTreeMap<String, String>);
+
+impl Options {
+    /// Sets an option. A value of `env:NAME` or `file:PATH` is read from there when it is used.
+    pub fn set(&mut self, name: impl Into<String>, value: impl Into<String>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    /// These options over `defaults`, with the values that are kept elsewhere fetched.
+    pub(crate) fn resolve(&self, defaults: &Options) -> Result<BTreeMap<String, String>> {
+        let all: BTreeMap<_, _> = defaults.0.iter().chain(&self.0).collect();
+        all.into_iter().map(|(name, value)| Ok((name.clone(), fetch(name, value)?))).collect()
+    }
+}
+
+fn fetch(name: &str, value: &str) -> Result<String> {
+    match value.split_once(':') {
+        Some(("env", variable)) => std::env::var(variable)
+            .map_err(|_| Error::Usage(format!("`{name}` is to come from the variable {variable}, which is not set"))),
+        Some(("file", path)) => std::fs::read_to_string(path)
+            .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+            .map_err(|error| Error::Usage(format!("`{name}` is to come from the file {path}: {error}"))),
+        _ => Ok(value.to_owned()),
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+/// The address of something on a server: `scheme://host:port,host:port/name?option=value`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Remote {
+    pub(crate) hosts: Vec<String>,
+    pub(crate) name: String,
+    pub(crate) options: Options,
+}
+
+/// Where something is read or kept. It is parsed from a path or URL, and shown without its options.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Place {
+    /// A file, folder or glob; `-` is standard input.
+    Path(PathBuf),
+    /// `kafka://host:port/topic`, with commas between several hosts or topics.
+    Kafka(Remote),
+    /// `cassandra://host:port/keyspace`.
+    Cassandra(Remote),
+}
+
+impl FromStr for Place {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split_once("://") {
+            None if text.is_empty() => Err(Error::Usage("a place is empty; give a path or a URL".into())),
+            None => Ok(Self::Path(text.into())),
+            Some(("file", path)) => Ok(Self::Path(decode(path).into())),
+            Some(("kafka", rest)) => Remote::parse(rest, 9092, "kafka://HOST:PORT/TOPIC").map(Self::Kafka),
+            Some(("cassandra", rest)) => {
+                Remote::parse(rest, 9042, "cassandra://HOST:PORT/KEYSPACE").map(Self::Cassandra)
+            }
+            Some((scheme, _)) => Err(Error::Usage(format!(
+                "`{scheme}://` is not a known kind of place; use a path, kafka:// or cassandra://"
+            ))),
+        }
+    }
+}
+
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+impl Remote {
+    /// A message never quotes `text`, which may hold a password.
+    fn parse(text: &str, default_port: u16, form: &str) -> Result<Self> {
+        let wrong = |problem: &str| Error::Usage(format!("a URL {problem}; the form is {form}?OPTION=VALUE&…"));
+        let (address, query) = text.split_once('?').unwrap_or((text, ""));
+        if address.contains('@') {
+            return Err(wrong("has credentials before its host, where they are given as options"));
+        }
+        let (hosts, name) = address.split_once('/').unwrap_or((address, ""));
+        let name = name.trim_end_matches('/');
+        if name.is_empty() || name.contains(['/', '&', '=', ';']) {
+            return Err(wrong("needs one name after its host"));
+        }
+        let with_port = |host: &str| match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {
+            _ if host.is_empty() || host.starts_with(':') => Err(wrong("has no host")),
+            Some((_, port)) if port.parse::<u16>().is_err() => {
+                Err(wrong("has a port that is not a number up to 65535"))
+            }
+            Some(_) => Ok(host.to_owned()),
+            None => Ok(format!("{host}:{default_port}")),
+        };
+        let hosts = hosts.split(',').map(with_port).collect::<Result<_>>()?;
+        let mut options = Options::default();
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            let (name, value) = option.split_once('=').ok_or_else(|| wrong("has an option without a value"))?;
+            options.set(decode(name), decode(value));
+        }
+        Ok(Self { hosts, name: decode(name), options })
+    }
+}
+
+impl fmt::Display for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.hosts.join(","), self.name)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) => path.display().fmt(f),
+            Self::Kafka(remote) => write!(f, "kafka://{remote}"),
+            Self::Cassandra(remote) => write!(f, "cassandra://{remote}"),
+        }
+    }
+}

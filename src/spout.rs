@@ -1,0 +1,157 @@
+//! Where records come from.
+
+use std::fmt;
+use std::str::FromStr;
+use std::task::Waker;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::time::Time;
+
+/// One ordered run of records, and how far it has been read.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    /// The topic or file. With `number`, it names the partition for good.
+    pub source: String,
+    /// Kafka's partition number, or the file's place in the order of discovery.
+    pub number: u32,
+    /// The offset of the next record.
+    pub offset: u64,
+    /// Where the input ended when last seen, if that is known.
+    pub end: Option<u64>,
+    /// What the spout needs to tell later that this is still the same input.
+    #[serde(with = "serde_bytes")]
+    pub identity: Vec<u8>,
+}
+
+impl Partition {
+    /// Whether both are states of one partition.
+    pub fn is(&self, other: &Partition) -> bool {
+        self.number == other.number && self.source == other.source
+    }
+
+    /// How many offsets are known to be left.
+    pub fn lag(&self) -> Option<u64> {
+        self.end.map(|end| end.saturating_sub(self.offset))
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (partition {})", self.source, self.number)
+    }
+}
+
+/// A record as a reader lends it.
+#[derive(Debug, Clone, Copy)]
+pub struct Record<'a> {
+    /// Which of the reader's partitions it is from, counted in the order of assignment.
+    pub slot: usize,
+    /// Its offset.
+    pub offset: u64,
+    /// Its own timestamp. Without one, it has the time of reading.
+    pub time: Option<Time>,
+    /// Its bytes.
+    pub payload: &'a [u8],
+    /// Why it cannot be an event, if the spout can already tell.
+    pub flaw: Option<&'a str>,
+}
+
+/// Where a first run begins.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Start {
+    /// At the oldest record.
+    #[default]
+    Earliest,
+    /// After the newest record.
+    Latest,
+    /// At the first record whose own timestamp is this or later.
+    At(Time),
+}
+
+impl FromStr for Start {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "earliest" => Ok(Self::Earliest),
+            "latest" => Ok(Self::Latest),
+            _ => text.parse().map(Self::At).map_err(|error| format!("{error}; or `earliest` or `latest`")),
+        }
+    }
+}
+
+impl TryFrom<String> for Start {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// How a partition's reading stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// Records are waiting, or may be.
+    Behind,
+    /// The reader has seen the present end.
+    CaughtUp,
+    /// The reader has reached the end that it was given, or the input has ended for good.
+    Finished,
+}
+
+/// A source of partitioned records. Its methods may block.
+pub trait Spout: Send + Sync {
+    /// Checks that the source is there, before a run creates or claims anything.
+    ///
+    /// # Errors
+    /// If the address, name or credentials are wrong.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The partitions that can be read now, each with its present end.
+    ///
+    /// One that is among the `known` keeps that offset; a new one begins at `start`. The engine
+    /// calls this again every second or so, to find new partitions.
+    ///
+    /// # Errors
+    /// [`InputLost`](crate::Error::InputLost) if a known partition cannot be continued.
+    fn survey(&self, known: &[Partition], start: Start) -> Result<Vec<Partition>>;
+
+    /// A reader for one worker. It calls `waker` when records arrive, or else is polled on a timer.
+    ///
+    /// # Errors
+    /// If the source's client cannot be made.
+    fn reader(&self, waker: Waker) -> Result<Box<dyn Reader>>;
+
+    /// Hears of committed offsets, to show them to other tools. `last` marks a run's final call.
+    fn acknowledge(&self, _committed: &[Partition], _last: bool) {}
+
+    /// Whether the input ends by itself, as a pipe does.
+    fn is_finite(&self) -> bool {
+        false
+    }
+}
+
+/// One worker's share of a spout. No method may wait for input.
+pub trait Reader {
+    /// Adds a partition in the next slot, to be read from its offset and up to `until`, if given.
+    /// `u64::MAX` stands for the end of input whose length is not known beforehand.
+    ///
+    /// # Errors
+    /// If the source's client refuses the partition.
+    fn assign(&mut self, partition: Partition, until: Option<u64>) -> Result<()>;
+
+    /// Lends `each` the next few records, in the order of their offsets within each partition.
+    /// Returns whether anything happened, so that more may be waiting.
+    ///
+    /// # Errors
+    /// If reading cannot go on. A server that is down is not an error: the reader waits for it.
+    fn poll(&mut self, each: &mut dyn FnMut(Record<'_>)) -> Result<bool>;
+
+    /// The partition in `slot`, with its offset past every record lent so far.
+    fn position(&self, slot: usize) -> (&Partition, Pace);
+}

@@ -1,0 +1,14 @@
+//! Counts the words in lines of text.
+
+use std::process::ExitCode;
+
+use summerhouse::{Batcher, text};
+
+fn main() -> ExitCode {
+    summerhouse::main("wordcount", |t| {
+        t.spout("lines", text())
+            .flat_map(str::split_whitespace)
+            .map(|word| (word, 1u64))
+            .sum_by_key(t.store("counts", Batcher::hours(1)));
+    })
+}
