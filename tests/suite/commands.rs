@@ -1,0 +1,162 @@
+//! The command line, through the bundled programs.
+
+use std::io::Write;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::support::process::{Outcome, program};
+use crate::support::*;
+
+#[test]
+fn words_are_counted_into_the_default_folder() {
+    let site = Site::embedded();
+    site.append("book", "The cat\tthe  cat 42 null -1\n\"quoted\" cat");
+    let call = |args: &[&str]| Outcome::of(program("wordcount").args(args).current_dir(site.folder.path())).ok();
+    let run = call(&["run", "--until-end", "--spout", "lines=input/book"]);
+    assert_says(&run.err, "read 2 records");
+    assert_eq!(run.out, "");
+    assert!(site.path("summerhouse-data").is_dir());
+    for (key, word, count) in
+        [("cat", "cat", 3), (r#""The""#, "The", 1), ("42", "42", 1), ("null", "null", 1), ("-1", "-1", 1)]
+    {
+        assert_eq!(call(&["get", "counts", key]).json(), [json!({"key": word, "value": count})]);
+    }
+    assert_eq!(call(&["get", "counts", "dog"]).out, "");
+    assert_eq!(call(&["dump", "counts"]).json().len(), 7);
+}
+
+#[test]
+fn windows_status_and_dead_letters_are_shown() {
+    let site = Site::embedded();
+    site.append("in", lines([view("a", 0), "oops".into(), view("a", 10_000), view("a", 75_000)]));
+    site.append("in", b"\xff\n");
+    assert_says(site.call("adstats", &["run", "--until-end", "--spout", "input"]).ok().err, "2 dead letters");
+
+    let range = ["get", "views", "a", "--from", "1970-01-01T00:00:10Z", "--to", "70000"];
+    assert_eq!(
+        site.call("adstats", &range).ok().json(),
+        [json!({"key": "a", "window": "1970-01-01T00:00:10Z", "value": 1})]
+    );
+    let letters = site.call("adstats", &["dead-letters"]).ok().json();
+    let fields = ["spout", "partition", "offset", "payload"].map(|field| letters[0][field].clone());
+    assert_eq!(fields, [json!("events"), json!(0), json!(view("a", 0).len() + 1), json!("oops")]);
+    assert_eq!(letters[1]["payload_base64"], "/w==");
+
+    site.append("in", "12345\n");
+    let status = site.call("adstats", &["status", "--json", "--spout", "input"]).ok().json().remove(0);
+    assert_eq!(
+        (&status["stores"]["views"]["frontier"], &status["stores"]["views"]["online_batches"]),
+        (&json!(null), &json!(2))
+    );
+    assert_eq!((&status["owner"], &status["lag"]), (&json!(null), &json!(6)));
+    assert_says(site.call("adstats", &["status"]).ok().out, "spout events: 5 records, 2 dead letters");
+    assert_says(
+        site.call("adstats", &["plan"]).ok().out,
+        "sum_by_key into views (string → u64, 10s windows, 1m batches)",
+    );
+}
+
+#[tokio::test]
+async fn standard_input_is_read_as_it_comes_and_ends_the_run() {
+    let site = Site::embedded();
+    let mut running = site.spawn("wordcount", &["run", "--spout", "-"]);
+    let mut input = running.child.stdin.take().unwrap();
+    input.write_all(b"a b\na").unwrap();
+    await_counts(&site.deploy(&wordcount()), "a=1 b=1").await;
+    drop(input);
+    assert!(running.end().await.success());
+    assert_eq!(counts(&site.deploy(&wordcount())).await, "a=2 b=1");
+}
+
+#[tokio::test]
+async fn an_interrupt_commits_and_exits() {
+    let site = Site::embedded();
+    let mut running = site.spawn("wordcount", &["run", "--spout", "-", "--epoch", "1m"]);
+    // The write returns only once nearly all of it has been read.
+    running.child.stdin.as_mut().unwrap().write_all(format!("a\n{}", " \n".repeat(1 << 20)).as_bytes()).unwrap();
+    assert_eq!(counts(&site.deploy(&wordcount())).await, "");
+    running.signal(Signal::SIGINT);
+    assert!(running.end().await.success());
+    assert_eq!(counts(&site.deploy(&wordcount())).await, "a=1");
+}
+
+#[test]
+fn flags_override_the_environment_which_overrides_the_file() {
+    let site = Site::embedded();
+    ["file", "environment", "flag"].iter().for_each(|word| site.append(word, word));
+    std::fs::write(
+        site.path("s.toml"),
+        "\u{feff}workers = 3\r\ncache-size = '1MiB'\r\n[spout]\r\nlines = 'input/file'\r\n",
+    )
+    .unwrap();
+    let run = || site.command("wordcount", &["run", "--until-end", "--config", "s.toml"]);
+    let words = || {
+        site.call("wordcount", &["dump", "counts"]).ok().json().iter().map(|row| row["key"].clone()).collect::<Vec<_>>()
+    };
+    Outcome::of(run().env("SUMMERHOUSE_SPOUT_LINES", "input/environment").args(["--spout", "input/flag"])).ok();
+    assert_eq!(words(), ["flag"]);
+    Outcome::of(run().env("SUMMERHOUSE_SPOUT_LINES", "input/environment")).ok();
+    assert_eq!(words(), ["environment", "flag"]);
+    Outcome::of(&mut run()).ok();
+    assert_eq!(words(), ["environment", "file", "flag"]);
+}
+
+#[test]
+fn each_mistake_gets_one_clear_line() {
+    let site = Site::embedded();
+    std::fs::write(site.path("typo.toml"), "wokers = 2").unwrap();
+    std::fs::write(site.path("broken.toml"), "[kafka]\nsasl.password = hunter2").unwrap();
+    // A port that was just ours, so that nothing listens on it.
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mistakes = [
+        ("run", "spout `lines` is not bound"),
+        ("run --spout missing.txt", "no such file or folder"),
+        ("run --until-end --spout *.none", "no file with content matches"),
+        ("run --spout line=input", "no spout `line`; it has `lines`"),
+        ("run --spout input --spout input", "binds one name both"),
+        ("run --spout kafak://x/y", "`kafak://` is not a known kind"),
+        ("run --spout kafka://me:hunter2@CLOSED/t", "credentials before its host"),
+        ("run --spout kafka://CLOSED", "needs one name"),
+        ("run --spout kafka://CLOSED/t?sasl.pasword=hunter2", "sasl.pasword"),
+        ("run --spout kafka://CLOSED/t?sasl.password=env:UNSET_HERE", "UNSET_HERE, which is not set"),
+        ("run --spout kafka://CLOSED/t?isolation.level=read_uncommitted", "is always `read_committed`"),
+        ("run --spout kafka://CLOSED/t?sasl.password=hunter2 --connect-timeout 1s", "Connection refused"),
+        (
+            "run --spout input --store cassandra://CLOSED/k?username=u&password=hunter2 --connect-timeout 1s",
+            "Connection refused",
+        ),
+        ("run --spout input --store cassandra://CLOSED/k?pasword=hunter2", "no option `pasword`"),
+        ("run --spout input --store cassandra://CLOSED/k?consistency=one", "could lose counts"),
+        ("run --spout input --store cassandra://CLOSED/a\"b", "a keyspace's name"),
+        ("run --spout input --store kafka://CLOSED/t", "cannot hold a store"),
+        ("run --spout input --deployment ../up", "cannot be a name"),
+        ("run --config typo.toml", "line 1: unknown field `wokers`"),
+        ("run --config broken.toml", "line 2"),
+        ("get count x", "no store `count`; it has `counts`"),
+        ("get counts x", "`run` it first"),
+        ("get counts x --from 2020-01-01", "has no windows"),
+    ];
+    for (args, says) in mistakes {
+        let args = args.replace("CLOSED", &closed.to_string());
+        let outcome = site.call("wordcount", &args.split(' ').collect::<Vec<_>>()).fails(says);
+        assert!(!outcome.err.contains("hunter2"), "{}", outcome.err);
+    }
+    assert!(!site.path("data").exists(), "a mistaken command left a store behind");
+}
+
+#[test]
+fn the_generator_is_seeded() {
+    let generate = |seed| {
+        Outcome::of(program("summerhouse").args(["generate", "ads", "--events", "3000", "--ads", "7", "--seed", seed]))
+            .ok()
+    };
+    let events = generate("1");
+    assert_eq!(events.out, generate("1").out);
+    assert_ne!(events.out, generate("2").out);
+    let totals = expected(&adstats(), "events", events.out.lines(), "views");
+    let views: u64 = totals.iter().map(|row| row.value.parse::<u64>().unwrap()).sum();
+    assert_eq!(totals.len(), 7);
+    assert!((900..1100).contains(&views));
+    assert_says(events.err, &format!("with {} views", indicatif::HumanCount(views)));
+}

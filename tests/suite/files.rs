@@ -1,0 +1,185 @@
+use std::fs;
+use std::io::Write;
+use std::time::Duration;
+
+use summerhouse::*;
+
+use crate::support::*;
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+async fn count(site: &Site) -> String {
+    counts(&site.run(&wordcount()).await.unwrap()).await
+}
+
+fn following(site: &Site) -> Deployment {
+    site.deploy_with(&wordcount(), |settings| settings.until_end = false)
+}
+
+#[tokio::test]
+async fn files_as_people_save_them_read_like_clean_ones() {
+    let views = [view("é", 1), view("b", 2)];
+    let clean = lines(&views);
+    let utf16 =
+        |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{clean}").encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    let variants = [
+        format!("\u{feff}{clean}").into_bytes(),
+        clean.replace('\n', "\r\n").into_bytes(),
+        clean.replace('\n', "\n \n\n").into_bytes(),
+        clean.trim_end().into(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+        [gzip(&lines(&views[..1])), gzip(&views[1])].concat(),
+        zstd::encode_all(clean.as_bytes(), 1).unwrap(),
+    ];
+    for (index, bytes) in variants.iter().enumerate() {
+        let site = Site::embedded();
+        site.append("in", bytes);
+        for _ in 0..2 {
+            let deployment = site.run(&adstats()).await.unwrap();
+            assert_eq!(
+                dump(&deployment, "views").await,
+                expected(&adstats(), "events", &views, "views"),
+                "variant {index}"
+            );
+            assert_eq!(dead_letters(&deployment).await, []);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_folder_or_glob_reads_each_file_once() {
+    let site = Site::embedded();
+    fs::create_dir(site.input("deep")).unwrap();
+    for name in ["one.txt", "copy.txt", "deep/two.txt", "other.log", ".hidden"] {
+        site.append(name, "a\n");
+    }
+    site.append("one.txt.gz", gzip("a\n"));
+    std::os::unix::fs::symlink("one.txt", site.input("link.txt")).unwrap();
+    let globbed =
+        site.deploy_with(&wordcount(), |settings| settings.spouts.default = Some(Place::Path(site.input("*.txt"))));
+    finish(&globbed).await.unwrap();
+    assert_eq!(counts(&globbed).await, "a=2");
+    assert_eq!(count(&site).await, "a=5");
+    assert_eq!(count(&site).await, "a=5");
+}
+
+#[tokio::test]
+async fn growing_and_new_files_are_followed() {
+    let site = Site::embedded();
+    site.append("first", "a\nun");
+    let deployment = following(&site);
+    during(&deployment, async {
+        await_counts(&deployment, "a=1").await;
+        site.append("first", "finished\n");
+        await_counts(&deployment, "a=1 unfinished=1").await;
+        let compressed = gzip(&"b\n".repeat(100_000));
+        site.append("second.gz", &compressed[..compressed.len() / 2]);
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+        site.append("second.gz", &compressed[compressed.len() / 2..]);
+        await_counts(&deployment, "a=1 b=100000 unfinished=1").await;
+    })
+    .await;
+    assert_eq!(count(&site).await, "a=1 b=100000 unfinished=1");
+}
+
+#[tokio::test]
+async fn rotation_between_runs_counts_nothing_twice() {
+    let site = Site::embedded();
+    site.append("app.log", "a\n");
+    assert_eq!(count(&site).await, "a=1");
+
+    site.append("app.log", "b\n");
+    fs::rename(site.input("app.log"), site.input("app.log.1")).unwrap();
+    site.append("app.log", "a\n");
+    assert_eq!(count(&site).await, "a=2 b=1");
+
+    site.append("app.log.2.gz", gzip("a\nb\nc\n"));
+    fs::remove_file(site.input("app.log.1")).unwrap();
+    assert_eq!(count(&site).await, "a=2 b=1 c=1");
+
+    site.append("app.log", "d\n");
+    fs::copy(site.input("app.log"), site.input("app.log.1")).unwrap();
+    fs::write(site.input("app.log"), "e e e\n").unwrap();
+    assert_eq!(count(&site).await, "a=2 b=1 c=1 d=1 e=3");
+}
+
+#[tokio::test]
+async fn rotation_during_a_run_loses_nothing() {
+    let site = Site::embedded();
+    site.append("app.log", "a\n");
+    let deployment = following(&site);
+    during(&deployment, async {
+        await_counts(&deployment, "a=1").await;
+        site.append("app.log", "b\n");
+        fs::rename(site.input("app.log"), site.path("rotated-away")).unwrap();
+        site.append("app.log", "c\n");
+        await_counts(&deployment, "a=1 b=1 c=1").await;
+
+        fs::copy(site.input("app.log"), site.input("app.log.1")).unwrap();
+        tokio::time::sleep(Duration::from_millis(1200)).await;
+        fs::write(site.input("app.log"), "d d\n").unwrap();
+        await_counts(&deployment, "a=1 b=1 c=1 d=2").await;
+    })
+    .await;
+    assert_eq!(count(&site).await, "a=1 b=1 c=1 d=2");
+}
+
+#[tokio::test]
+async fn an_edited_or_cut_file_is_refused() {
+    let (site, text) = (Site::embedded(), "some words\n".repeat(500));
+    site.append("book", &text);
+    count(&site).await;
+    for changed in [text[..3000].to_owned(), format!("{}new\n{}", &text[..2200], &text[2200..])] {
+        fs::write(site.input("book"), changed).unwrap();
+        assert_fails(site.run(&wordcount()).await, "was edited or cut short");
+    }
+    fs::write(site.input("book"), text + "more\n").unwrap();
+    assert_eq!(count(&site).await, "more=1 some=500 words=500");
+
+    let compressed = gzip(&"x y z\n".repeat(1000));
+    site.append("cut.gz", &compressed[..compressed.len() - 9]);
+    assert_fails(site.run(&wordcount()).await, "cut short");
+}
+
+#[tokio::test]
+async fn the_rest_of_a_line_that_was_taken_as_whole_is_a_dead_letter() {
+    let site = Site::embedded();
+    site.append("in", "a b");
+    count(&site).await;
+    site.append("in", "\nc d");
+    count(&site).await;
+    site.append("in", "e\nf\n");
+    let deployment = site.run(&wordcount()).await.unwrap();
+    assert_eq!(counts(&deployment).await, "a=1 b=1 c=1 d=1 f=1");
+    assert_eq!(dead_letters(&deployment).await.iter().map(|letter| &letter.payload[..]).collect::<Vec<_>>(), [b"e"]);
+}
+
+#[tokio::test]
+async fn an_endless_line_is_a_dead_letter() {
+    let site = Site::embedded();
+    site.append("in", [b"a\n", &vec![b'x'; 65 << 20][..], b"\nb\n"].concat());
+    let deployment = site.run(&wordcount()).await.unwrap();
+    assert_says(&dead_letters(&deployment).await[0].reason, "over the limit of 64 MiB");
+    site.append("in", "c\n");
+    assert_eq!(count(&site).await, "a=1 b=1 c=1");
+}
+
+#[tokio::test]
+async fn starting_at_the_latest_holds_for_the_first_run_only() {
+    let site = Site::embedded();
+    let run = async || {
+        let deployment = site.deploy_with(&wordcount(), |settings| settings.start = Start::Latest);
+        finish(&deployment).await.unwrap();
+        counts(&deployment).await
+    };
+    site.append("old", "a\n");
+    assert_eq!(run().await, "");
+    site.append("old", "b\n");
+    site.append("new", "c\n");
+    assert_eq!(run().await, "b=1 c=1");
+}

@@ -1,0 +1,109 @@
+//! The bundled programs, as processes.
+
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::{Site, eventually, fresh_name};
+
+pub(crate) fn program(name: &str) -> Command {
+    Command::new(std::path::Path::new(env!("CARGO_BIN_EXE_summerhouse")).with_file_name(name))
+}
+
+pub(crate) struct Outcome {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Outcome {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(self) -> Self {
+        assert_eq!(self.code, Some(0), "{}", self.err);
+        self
+    }
+
+    /// Checks that the command failed with one line of error, and that it says `part`.
+    #[track_caller]
+    pub(crate) fn fails(self, part: &str) -> Self {
+        assert!(matches!(self.code, Some(1 | 2)), "status {:?}: {}", self.code, self.err);
+        assert_eq!(self.err.lines().filter(|line| line.starts_with("error")).count(), 1, "{}", self.err);
+        super::assert_says(&self.err, part);
+        self
+    }
+
+    pub(crate) fn json(&self) -> Vec<serde_json::Value> {
+        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+impl Site {
+    /// `program` on this site's store, in its folder.
+    pub(crate) fn command(&self, name: &str, args: &[&str]) -> Command {
+        let mut command = program(name);
+        command.env("SUMMERHOUSE_STORE", &self.store).env("SUMMERHOUSE_DEPLOYMENT", &self.name);
+        command.args(args).current_dir(self.folder.path());
+        command
+    }
+
+    pub(crate) fn call(&self, name: &str, args: &[&str]) -> Outcome {
+        Outcome::of(&mut self.command(name, args))
+    }
+
+    pub(crate) fn spawn(&self, name: &str, args: &[&str]) -> Running {
+        let log = self.path(&fresh_name());
+        let child = self.command(name, args).stdin(Stdio::piped()).stderr(std::fs::File::create(&log).unwrap()).spawn();
+        Running { child: child.unwrap(), log }
+    }
+}
+
+/// A process that is killed when this is dropped.
+pub(crate) struct Running {
+    pub child: Child,
+    log: PathBuf,
+}
+
+impl Running {
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+    }
+
+    pub(crate) fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub(crate) async fn await_log(&self, part: &str) {
+        eventually(&format!("the log said `{part}`"), async || self.log().contains(part)).await;
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub(crate) async fn end(&mut self) -> ExitStatus {
+        eventually("the process ended", async || self.has_ended()).await;
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!(
+                "process {} logged:\n{}",
+                self.child.id(),
+                std::fs::read_to_string(&self.log).unwrap_or_default()
+            );
+        }
+    }
+}
