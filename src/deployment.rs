@@ -1,23 +1,27 @@
 //! A plan bound to its places: each command as a method.
 
-use std::ops::RangeBounds;
+use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use crate::client::{self, Status, Totals};
+use crate::client::{self, Freshness, Status, Totals};
 use crate::codec::Cells;
 use crate::connectors::{self, Access, Database, Databases};
-use crate::error::{Error, Result};
-use crate::ledger::{self, DeadLetter, Head};
+use crate::engine::{self, Covered, Offline};
+use crate::error::Result;
+use crate::ledger::{DeadLetter, Head, Letters, Position};
 use crate::metrics::Metrics;
 use crate::plan::{Plan, Row, StorePlan};
 use crate::register::Certainty;
+use crate::retry;
 use crate::settings::{Place, Settings};
 use crate::spout::Start;
+use crate::store::Manifest;
 use crate::time::Time;
-use crate::{engine, retry};
 
 /// A topology and where it runs, for a program that does not use [`main`](crate::main).
 ///
@@ -46,6 +50,9 @@ pub struct Deployment {
     settings: Settings,
     metrics: Metrics,
     databases: Databases,
+    /// By store.
+    totals: Vec<OnceCell<Arc<Totals>>>,
+    freshness: parking_lot::Mutex<Option<(Instant, Freshness)>>,
 }
 
 impl Deployment {
@@ -57,14 +64,22 @@ impl Deployment {
         settings.check()?;
         settings.spouts.named.keys().try_for_each(|name| plan.spout(name).map(drop))?;
         settings.stores.named.keys().try_for_each(|name| plan.store(name).map(drop))?;
-        Ok(Self { plan, settings, metrics: Metrics::default(), databases: Databases::default() })
+        let totals = plan.stores.iter().map(|_| OnceCell::new()).collect();
+        Ok(Self {
+            plan,
+            settings,
+            metrics: Metrics::default(),
+            databases: Databases::default(),
+            totals,
+            freshness: None.into(),
+        })
     }
 
     /// Runs the topology until its input ends, or until `stop` is ready and all that has been read
     /// is committed. Dropping the future is like a crash: the next run recovers.
     ///
     /// # Errors
-    /// See [`Error`]. A server that goes down after it has answered once is waited for.
+    /// See [`Error`](crate::Error). A server that goes down after it has answered once is waited for.
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<()> {
         let stopping = CancellationToken::new();
         let mut run = engine::run(&self.plan, &self.settings, &self.metrics, &stopping).boxed();
@@ -73,6 +88,34 @@ impl Deployment {
             () = stop => stopping.cancel(),
         }
         run.await
+    }
+
+    /// Sums complete batches into each store's snapshot, publishes it, and drops those batches.
+    /// Returns nothing for a store that has nothing to cover. The topology may be running
+    /// meanwhile, and dropping the future is harmless.
+    ///
+    /// # Errors
+    /// If input is gone or nearly all of it fails. Nothing is published then.
+    pub async fn offline(&self, request: &Offline) -> Result<Vec<Covered>> {
+        engine::offline(&self.plan, &self.settings, &self.metrics, request).boxed().await
+    }
+
+    pub(crate) fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// How fresh reads are. The ledger is asked at most ten times a second.
+    ///
+    /// # Errors
+    /// If the ledger cannot be read.
+    pub async fn freshness(&self) -> Result<Freshness> {
+        let recent = self.freshness.lock().filter(|(taken, _)| taken.elapsed() < Duration::from_millis(100));
+        if let Some((_, freshness)) = recent {
+            return Ok(freshness);
+        }
+        let freshness = Freshness::of(&self.head().await?.1);
+        *self.freshness.lock() = Some((Instant::now(), freshness));
+        Ok(freshness)
     }
 
     /// The figures of this value's runs so far.
@@ -86,15 +129,13 @@ impl Deployment {
     /// # Errors
     /// If the key does not fit the store, or the whole value cannot be read.
     pub async fn get(&self, store: &str, key: &str, windows: impl RangeBounds<Time>) -> Result<Vec<Row>> {
-        let store = &self.plan.stores[self.plan.store(store)?];
-        let unbounded = (std::ops::Bound::Unbounded, std::ops::Bound::Unbounded);
+        let index = self.plan.store(store)?;
+        let (store, unbounded) = (&self.plan.stores[index], (Bound::Unbounded, Bound::Unbounded));
         if store.schema.window.is_none() && (windows.start_bound(), windows.end_bound()) != unbounded {
-            return Err(Error::Usage(format!("store `{}` has no windows, so it cannot be read by time", store.name)));
+            return Err(client::no_windows(&store.name));
         }
         let key = store.parse_key(key)?;
-        let mut rows = rows(store, &self.totals(store).await?.get(&key).await?)?;
-        rows.retain(|row| row.window.is_none_or(|start| windows.contains(&start)));
-        Ok(rows)
+        rows(store, &self.totals(index).await?.get(&key, windows).await?)
     }
 
     /// Every total of a store. A key's windows come together and in order.
@@ -102,8 +143,9 @@ impl Deployment {
     /// # Errors
     /// If the store cannot be read, at first or part of the way.
     pub async fn dump(&self, store: &str) -> Result<impl Stream<Item = Result<Row>> + use<'_>> {
-        let store = &self.plan.stores[self.plan.store(store)?];
-        let pages = self.totals(store).await?.scan().map(|totals| rows(store, &totals?));
+        let index = self.plan.store(store)?;
+        let pages =
+            Arc::clone(self.totals(index).await?).scan().map(move |totals| rows(&self.plan.stores[index], &totals?));
         Ok(pages.map_ok(|rows| stream::iter(rows).map(Ok)).try_flatten())
     }
 
@@ -112,9 +154,15 @@ impl Deployment {
     /// # Errors
     /// If the ledger cannot be read.
     pub async fn dead_letters(&self) -> Result<impl Stream<Item = Result<DeadLetter>> + use<>> {
-        let (ledger, head) = self.head().await?;
-        let positions = stream::iter(0..head.positions.len());
-        Ok(positions.flat_map(move |position| ledger::dead_letters_of(Arc::clone(&ledger.ledger), position)))
+        let (database, head) = self.head().await?;
+        let mut shelves: Vec<Letters> = (0..head.positions.len()).map(Letters::Online).collect();
+        for store in self.plan.stores.iter() {
+            let place = self.open(&self.settings.place_of_store(&store.name)).await?.store;
+            let snapshot =
+                Manifest::read(&*place, &store.name, Certainty::Acknowledged).await?.and_then(|it| it.value.snapshot);
+            shelves.extend(snapshot.into_iter().flat_map(|snapshot| snapshot.letters).map(Letters::Offline));
+        }
+        Ok(stream::iter(shelves).flat_map(move |shelf| shelf.read(Arc::clone(&database.ledger), 0)))
     }
 
     /// Positions, lag, owner and stores. Lag is measured now for a spout that is bound, and is
@@ -126,10 +174,12 @@ impl Deployment {
         let (_, mut head) = self.head().await?;
         for name in self.plan.spouts.iter().map(|spout| &spout.name) {
             let Some(place) = self.settings.spouts.get(name) else { continue };
-            let (spout, known) = (connectors::open_spout(place, &self.settings)?, head.partitions_of(name));
+            let (spout, known) = (connectors::open_spout(place, &self.settings, true)?, head.partitions_of(name));
             for now in retry::blocking(move || spout.survey(&known, Start::Earliest)).await? {
-                let mut positions = head.positions.iter_mut().filter(|at| at.spout == *name);
-                positions.find(|at| at.partition.is(&now)).into_iter().for_each(|at| at.partition.end = now.end);
+                match head.positions.iter_mut().find(|at| at.spout == *name && at.partition.is(&now)) {
+                    Some(at) => at.partition.end = now.end,
+                    None => head.positions.push(Position::new(name, now)),
+                }
             }
         }
         let mut stores = Vec::new();
@@ -150,11 +200,14 @@ impl Deployment {
         Ok((database, head.ok_or_else(|| connectors::never_run(&self.settings.deployment, place))?.value))
     }
 
-    async fn totals(&self, store: &StorePlan) -> Result<Totals> {
-        let place = self.open(&self.settings.place_of_store(&store.name)).await?.store;
-        let totals = Totals::open(place, &store.name, store.value.clone()).await?;
-        totals.manifest.schema.check_readable(&store.name, &store.schema, &store.value)?;
-        Ok(totals)
+    async fn totals(&self, index: usize) -> Result<&Arc<Totals>> {
+        let store = &self.plan.stores[index];
+        let open = || async {
+            let place = self.open(&self.settings.place_of_store(&store.name)).await?.store;
+            let totals = Totals::open(place, &store.name, store.schema.key.clone(), store.value.clone()).await?;
+            totals.manifest().schema.check_readable(&store.name, &store.schema, &store.value).map(|()| totals)
+        };
+        self.totals[index].get_or_try_init(open).await
     }
 }
 

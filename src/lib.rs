@@ -54,9 +54,12 @@ mod time;
 
 pub use algebra::{Overflow, Semigroup};
 pub use cli::{main, tools};
-pub use client::{OwnerStatus, PartitionStatus, SpoutStatus, Status, StoreStatus};
+pub use client::{
+    BlockingClient, Client, Freshness, OwnerStatus, PartitionStatus, SpoutStatus, Status, StoreStatus, Total,
+};
 pub use codec::{Format, Json, Scratch, Text, Value, json, text};
 pub use deployment::Deployment;
+pub use engine::{Change, Changes, Covered, Method, Offline};
 pub use error::{Error, Result};
 pub use ledger::DeadLetter;
 pub use metrics::{Figure, Metrics};

@@ -33,6 +33,33 @@ pub struct Metrics {
     pub cells: Figure,
     /// Offsets read: records in Kafka, bytes in files.
     pub advance: Figure,
-    /// Offsets known to be left.
-    pub lag: Figure,
+    /// One more than the lag, so that the default is "unknown".
+    lag: Figure,
+}
+
+/// What one epoch amounts to.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Counts {
+    pub records: u64,
+    pub dead_letters: u64,
+    pub cells: u64,
+}
+
+impl Metrics {
+    pub(crate) fn count(&self, epoch: Counts, advance: u64, lag: Option<u64>) {
+        self.records.add(epoch.records);
+        self.dead_letters.add(epoch.dead_letters);
+        self.cells.add(epoch.cells);
+        self.advance.add(advance);
+        self.set_lag(lag);
+    }
+
+    /// How many offsets are left, if that is known.
+    pub fn lag(&self) -> Option<u64> {
+        self.lag.get().checked_sub(1)
+    }
+
+    pub(crate) fn set_lag(&self, lag: Option<u64>) {
+        self.lag.set(lag.map_or(0, |lag| lag + 1));
+    }
 }

@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use futures::{StreamExt, TryStreamExt};
+
 use crate::error::{Error, Result};
 
+const IN_FLIGHT: usize = 32;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const LOG_EVERY: Duration = Duration::from_secs(10);
@@ -39,4 +42,9 @@ where
 /// Runs blocking `work` off the async threads.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Error::worker)?
+}
+
+/// The outcomes of `requests` in any order, with a bounded number in flight.
+pub(crate) async fn concurrently<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    futures::stream::iter(requests).buffer_unordered(IN_FLIGHT).try_collect().await
 }

@@ -44,7 +44,7 @@ impl fmt::Display for Partition {
 }
 
 /// A record as a reader lends it.
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy)]
 pub struct Record<'a> {
     /// Which of the reader's partitions it is from, counted in the order of assignment.
     pub slot: usize,
@@ -56,7 +56,34 @@ pub struct Record<'a> {
     pub payload: &'a [u8],
     /// Why it cannot be an event, if the spout can already tell.
     pub flaw: Option<&'a str>,
+    /// Its key and headers, which cost nothing until they are asked for.
+    pub envelope: &'a dyn Envelope,
 }
+
+impl<'a> Record<'a> {
+    /// A record that is only its bytes.
+    pub fn plain(slot: usize, offset: u64, payload: &'a [u8]) -> Self {
+        Self { slot, offset, time: None, payload, flaw: None, envelope: &() }
+    }
+}
+
+/// A header's name, and its value if it has one.
+pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
+/// What comes with a record besides its payload. `()` is an empty one.
+pub trait Envelope {
+    /// The record's key.
+    fn key(&self) -> Option<&[u8]> {
+        None
+    }
+
+    /// The record's headers, in order.
+    fn headers(&self) -> Vec<Header<'_>> {
+        Vec::new()
+    }
+}
+
+impl Envelope for () {}
 
 /// Where a first run begins.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -127,6 +154,15 @@ pub trait Spout: Send + Sync {
     /// If the source's client cannot be made.
     fn reader(&self, waker: Waker) -> Result<Box<dyn Reader>>;
 
+    /// `partition` as it was at an earlier `offset`, for an offline run to read again. A survey
+    /// comes first.
+    ///
+    /// # Errors
+    /// [`InputLost`](crate::Error::InputLost) if it cannot be read again.
+    fn rewind(&self, partition: &Partition, offset: u64) -> Result<Partition> {
+        Ok(Partition { offset, ..partition.clone() })
+    }
+
     /// Hears of committed offsets, to show them to other tools. `last` marks a run's final call.
     fn acknowledge(&self, _committed: &[Partition], _last: bool) {}
 
@@ -151,6 +187,12 @@ pub trait Reader {
     /// # Errors
     /// If reading cannot go on. A server that is down is not an error: the reader waits for it.
     fn poll(&mut self, each: &mut dyn FnMut(Record<'_>)) -> Result<bool>;
+
+    /// Asked once the run is stopping. A reader that holds input which cannot be read again says
+    /// no until it has been polled for it.
+    fn may_stop(&mut self) -> bool {
+        true
+    }
 
     /// The partition in `slot`, with its offset past every record lent so far.
     fn position(&self, slot: usize) -> (&Partition, Pace);

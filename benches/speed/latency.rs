@@ -10,15 +10,21 @@ use summerhouse::{Batcher, Deployment, Plan, Settings, Time, Tumbling, text};
 use crate::rig::{Background, Rig, fresh_name, generator, output, quantile};
 
 const WARM_UP: Duration = Duration::from_secs(10);
-const PROBES: u32 = 1000;
+const PROBES: u32 = 600;
 /// Probes go out on a fixed schedule, so a stall delays all those that fall into it.
 const PROBE_EVERY: Duration = Duration::from_millis(37);
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 pub(crate) fn to_cassandra(rig: &Rig) {
+    for partitions in ["4", "1"] {
+        measure(rig, partitions);
+    }
+}
+
+fn measure(rig: &Rig, partitions: &str) {
     let name = fresh_name();
     let (topic, store) = (rig.kafka(&name), rig.cassandra());
-    output(generator().args(["--to", &topic, "--events", "0"]));
+    output(generator().args(["--to", &topic, "--events", "0", "--partitions", partitions]));
     let _load = Background::start(generator().args(["--to", &topic, "--rate", "100000"]));
     let places = ["--deployment", &name, "--spout", &topic, "--store", &store];
     let _job = Background::start(Command::new(env!("CARGO_BIN_EXE_adstats")).arg("run").args(places));
@@ -53,6 +59,6 @@ pub(crate) fn to_cassandra(rig: &Rig) {
     });
     let [p50, p99, most] = [0.5, 0.99, 1.0].map(|share| quantile(millis.iter().copied(), share));
     println!(
-        "At {rate:.0} events/s, {PROBES} probes were readable after {p50:.0} ms at p50, {p99:.0} ms at p99, and {most:.0} ms at most."
+        "At {rate:.0} events/s in {partitions} partitions, {PROBES} probes were readable after {p50:.0} ms at p50, {p99:.0} ms at p99, and {most:.0} ms at most."
     );
 }

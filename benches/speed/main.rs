@@ -7,6 +7,7 @@
 
 mod bare;
 mod latency;
+mod offline;
 mod rig;
 mod throughput;
 
@@ -19,6 +20,9 @@ const JOBS: &[Job] = &[
     ("million-ads", throughput::million_ads),
     ("memory", throughput::memory),
     ("latency", latency::to_cassandra),
+    ("offline-speed", offline::beside_run),
+    ("offline-cost", offline::by_snapshot_size),
+    ("get", offline::merged_get),
 ];
 
 fn main() {

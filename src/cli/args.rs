@@ -1,11 +1,14 @@
 //! A topology's flags, and how they combine with the environment and the settings file.
 
 use std::num::NonZero;
+use std::ops::Bound;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
+use super::offline::OfflineArgs;
+use super::serve::ServeArgs;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::settings::{Bindings, Settings, parse_size};
@@ -43,6 +46,9 @@ struct Places {
     /// Where the ledger is kept [default: with the stores]
     #[arg(long, global = true, value_name = "URL", env = "SUMMERHOUSE_LEDGER", hide_env_values = true)]
     ledger: Option<String>,
+    /// Where every raw record is kept: a folder or s3://BUCKET/PREFIX
+    #[arg(long, global = true, value_name = "URL", env = "SUMMERHOUSE_ARCHIVE", hide_env_values = true)]
+    archive: Option<String>,
     /// The name under which data is kept apart [default: the topology's]
     #[arg(long, global = true, value_name = "NAME", env = "SUMMERHOUSE_DEPLOYMENT")]
     deployment: Option<String>,
@@ -73,6 +79,10 @@ pub(super) enum Command {
     },
     /// Print every total of a store
     Dump { store: String },
+    /// Sum complete batches into the snapshot, publish it, and drop them from the online side
+    Offline(OfflineArgs),
+    /// Answer reads over HTTP
+    Serve(ServeArgs),
     /// Show positions, lag, the owner and each store's batches
     Status {
         /// Print one JSON object
@@ -93,16 +103,29 @@ pub(super) struct Run {
     /// Where a first run begins [default: earliest]
     #[arg(long, value_name = "earliest|latest|TIME", value_parser = parse_start, env = "SUMMERHOUSE_START")]
     start: Option<Start>,
-    /// Go on even if nearly every record fails
+    /// Go on past input that has expired or been deleted before it was counted
     #[arg(long)]
-    keep_going: bool,
+    accept_loss: bool,
+    /// How many complete batches stay online when older ones are folded [default: 48]
+    #[arg(long, value_name = "N", env = "SUMMERHOUSE_KEEP_BATCHES")]
+    keep_batches: Option<usize>,
     /// How often to commit when there is no backlog [default: 100ms]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "SUMMERHOUSE_EPOCH")]
     epoch: Option<Duration>,
+    #[command(flatten)]
+    effort: Effort,
+}
+
+/// The flags of every command that runs the topology.
+#[derive(clap::Args)]
+pub(super) struct Effort {
+    /// Go on even if nearly every record fails
+    #[arg(long)]
+    keep_going: bool,
     /// Worker threads [default: one a core]
     #[arg(long, value_name = "N", env = "SUMMERHOUSE_WORKERS")]
     workers: Option<NonZero<usize>>,
-    /// Memory for partial sums and cached cells [default: 96MiB]
+    /// Memory for partial sums and cached cells [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, env = "SUMMERHOUSE_CACHE_SIZE")]
     cache_size: Option<usize>,
 }
@@ -110,6 +133,14 @@ pub(super) struct Run {
 /// On the command line, a date alone stands for its midnight in UTC.
 pub(super) fn parse_time(text: &str) -> Result<Time, BadTime> {
     text.parse().or_else(|error| format!("{text}T00:00:00Z").parse().map_err(|_| error))
+}
+
+/// The window starts from `from` up to, but not including, `to`.
+pub(super) fn windows(from: Option<Time>, to: Option<Time>) -> Result<(Bound<Time>, Bound<Time>)> {
+    match from.zip(to) {
+        Some((from, to)) if from > to => Err(Error::Usage(format!("`from` ({from}) is after `to` ({to})"))),
+        _ => Ok((from.map_or(Bound::Unbounded, Bound::Included), to.map_or(Bound::Unbounded, Bound::Excluded))),
+    }
 }
 
 fn parse_start(text: &str) -> Result<Start, String> {
@@ -129,19 +160,23 @@ impl Args {
         settings.ledger = places.ledger.as_deref().map(str::parse).transpose()?.or(settings.ledger);
         settings.deployment = places.deployment.clone().unwrap_or(settings.deployment);
         settings.connect_timeout = places.connect_timeout.unwrap_or(settings.connect_timeout);
+        settings.archive = places.archive.as_deref().map(str::parse).transpose()?.or(settings.archive);
         if let Command::Run(run) = &self.command {
-            settings.until_end = run.until_end;
-            settings.keep_going |= run.keep_going;
+            (settings.until_end, settings.accept_loss) = (run.until_end, run.accept_loss);
             settings.start = run.start.unwrap_or(settings.start);
             settings.epoch = run.epoch.unwrap_or(settings.epoch);
-            settings.workers = run.workers.unwrap_or(settings.workers);
-            settings.cache_size = run.cache_size.unwrap_or(settings.cache_size);
+            settings.keep_batches = run.keep_batches.unwrap_or(settings.keep_batches);
+        }
+        if let Command::Run(Run { effort, .. }) | Command::Offline(OfflineArgs { effort, .. }) = &self.command {
+            settings.keep_going |= effort.keep_going;
+            settings.workers = effort.workers.unwrap_or(settings.workers);
+            settings.cache_size = effort.cache_size.unwrap_or(settings.cache_size);
         }
         Ok(settings)
     }
 }
 
-fn from_flags(flag: &str, given: &[String]) -> Result<Bindings> {
+pub(super) fn from_flags(flag: &str, given: &[String]) -> Result<Bindings> {
     let mut bindings = Bindings::default();
     for binding in given {
         if let Some(first) = bindings.bind(binding)? {

@@ -2,8 +2,10 @@
 
 mod args;
 mod generate;
+mod offline;
 mod output;
 mod run;
+mod serve;
 mod status;
 mod tools;
 
@@ -20,8 +22,8 @@ use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::topology::Topology;
 
-/// Makes a topology a program, with the commands `run`, `get`, `dump`, `status`, `dead-letters`
-/// and `plan`. `name` is the default name of its deployment.
+/// Makes a topology a program, with the commands `run`, `offline`, `get`, `dump`, `serve`,
+/// `status`, `dead-letters` and `plan`. `name` is the default name of its deployment.
 ///
 /// ```no_run
 /// use summerhouse::{Batcher, text};
@@ -37,11 +39,26 @@ use crate::topology::Topology;
 /// ```
 #[track_caller]
 pub fn main(name: &str, build: impl for<'a> FnOnce(&Topology<'a>)) -> ExitCode {
-    let matches =
-        Args::command().name(name.to_owned()).about(format!("The Summerhouse topology `{name}`")).get_matches();
-    let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let args: Args = parse(Args::command().name(name.to_owned()).about(format!("The Summerhouse topology `{name}`")));
     let plan = Plan::new(build);
     finish(async { execute(name, plan?, args).await })
+}
+
+/// Parses the arguments, or exits. A complaint does not quote a URL's options, which may be secrets.
+fn parse<A: FromArgMatches>(command: clap::Command) -> A {
+    command.try_get_matches().and_then(|matches| A::from_arg_matches(&matches)).unwrap_or_else(|error| {
+        let args: Vec<String> = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned()).collect();
+        let options =
+            args.iter().filter_map(|arg| arg.split_once('?')).map(|(_, options)| options).filter(|it| it.contains('='));
+        if !error.use_stderr() || options.clone().next().is_none() {
+            error.exit();
+        }
+        output::say(format_args!(
+            "{}",
+            options.fold(error.to_string(), |text, secret| text.replace(secret, "…")).trim_end()
+        ));
+        std::process::exit(error.exit_code())
+    })
 }
 
 /// Runs a command, and turns its outcome into a line and a status.
@@ -65,9 +82,7 @@ async fn execute(name: &str, plan: Plan, args: Args) -> Result<()> {
     match &args.command {
         Command::Run(_) => run::run(&deployment()?).await,
         Command::Get { store, key, from, to } => {
-            use std::ops::Bound::{Excluded, Included, Unbounded};
-            let windows = (from.map_or(Unbounded, Included), to.map_or(Unbounded, Excluded));
-            let rows = deployment()?.get(store, key, windows).await?;
+            let rows = deployment()?.get(store, key, args::windows(*from, *to)?).await?;
             if rows.is_empty() {
                 output::say(format_args!("store `{store}` has no total for {key}"));
             }
@@ -79,6 +94,8 @@ async fn execute(name: &str, plan: Plan, args: Args) -> Result<()> {
         Command::DeadLetters => {
             output::print_stream(deployment()?.dead_letters().await?.map_ok(output::dead_letter)).await
         }
+        Command::Offline(offline) => offline.execute(&deployment()?).await,
+        Command::Serve(serve) => serve.execute(deployment()?).await,
         Command::Plan => output::print(plan.to_string().lines()).await,
     }
 }

@@ -73,9 +73,12 @@ pub(super) fn to_json(value: &impl Serialize) -> String {
 
 /// A payload that is not UTF-8 is shown as well as it can be, and given exactly in base64.
 pub(super) fn dead_letter(letter: DeadLetter) -> serde_json::Value {
-    let DeadLetter { spout, source, partition, offset, reason, payload } = letter;
+    let DeadLetter { spout, source, partition, offset, reason, payload, store } = letter;
     let text = String::from_utf8_lossy(&payload);
     let mut line = json!({"spout": spout, "source": source, "partition": partition, "offset": offset, "reason": reason, "payload": text});
+    if let Some(store) = store {
+        line["store"] = store.into();
+    }
     if text.as_bytes() != payload {
         line["payload_base64"] = base64::engine::general_purpose::STANDARD.encode(&payload).into();
     }

@@ -44,40 +44,42 @@ pub(super) fn counted(count: u64, noun: &str) -> String {
 
 /// The first signal asks for a last commit. A second gives up on it, which loses nothing either.
 async fn heed_signals(stop: &CancellationToken) -> Result<()> {
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::worker)?;
-    let mut terminate = signal(SignalKind::terminate()).map_err(Error::worker)?;
-    loop {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-        if stop.is_cancelled() {
-            return Err(Error::refused("interrupted", "what was not committed will be read again by the next run"));
-        }
-        tracing::info!("committing and stopping; signal again to stop at once");
-        stop.cancel();
+    interrupted().await?;
+    tracing::info!("committing and stopping; signal again to stop at once");
+    stop.cancel();
+    interrupted().await?;
+    Err(Error::refused("interrupted", "the next run reads again what was not committed, unless it came from a pipe"))
+}
+
+/// Waits for SIGINT or SIGTERM.
+pub(super) async fn interrupted() -> Result<()> {
+    let listen = |kind| signal(kind).map_err(Error::worker);
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    tokio::select! {
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
     }
 }
 
-async fn with_progress<T>(metrics: &Metrics, work: impl Future<Output = T>) -> T {
+pub(super) async fn with_progress<T>(metrics: &Metrics, work: impl Future<Output = T>) -> T {
     let style = ProgressStyle::with_template("{spinner} {elapsed_precise} {bar:20} {wide_msg}");
     let bar = BARS.add(ProgressBar::new(1).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())));
     let draw = async {
         let mut recent = std::collections::VecDeque::new();
         while !bar.is_hidden() {
-            let (records, lag, advance) = (metrics.records.get(), metrics.lag.get(), metrics.advance.get());
+            let (records, lag, advance) = (metrics.records.get(), metrics.lag(), metrics.advance.get());
             recent.push_front((Instant::now(), records));
             recent.truncate(RATE_OVER);
             let rate =
                 recent.back().map_or(0.0, |(then, before)| (records - before) as f64 / then.elapsed().as_secs_f64());
-            bar.set_length((advance + lag).max(1));
+            bar.set_length(lag.map_or(u64::MAX, |lag| (advance + lag).max(1)));
             bar.set_position(advance);
             let letters = counted(metrics.dead_letters.get(), "dead letter");
             bar.set_message(format!(
                 "{}, {}/s, lag {}, {letters}",
                 counted(records, "record"),
                 HumanCount(rate as u64),
-                HumanCount(lag)
+                lag.map_or("unknown".into(), |lag| HumanCount(lag).to_string())
             ));
             bar.tick();
             tokio::time::sleep(REDRAW_EVERY).await;

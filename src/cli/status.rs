@@ -29,9 +29,13 @@ pub(super) fn describe(status: &Status) -> Vec<String> {
         }));
     }
     for (name, store) in &status.stores {
-        let frontier = or_none(store.frontier.map(|frontier| format!("batch {}", frontier.0.0)));
-        let incomplete = if store.incomplete { "; incomplete" } else { "" };
-        lines.push(format!("store {name}: frontier {frontier}, online batches {}{incomplete}", store.online_batches));
+        let frontier =
+            or_none(store.frontier.zip(store.frontier_time).map(|(at, time)| format!("batch {} ({time})", at.0.0)));
+        let (online, complete) = (store.online_batches, store.complete_batches);
+        let incomplete = if store.incomplete { "; incomplete until it is rebuilt" } else { "" };
+        lines.push(format!(
+            "store {name}: frontier {frontier}; online batches {online}, complete {complete}{incomplete}"
+        ));
     }
     lines
 }

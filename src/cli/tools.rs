@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use super::generate;
 
@@ -24,7 +24,7 @@ enum Events {
 /// The `main` of the `summerhouse` binary.
 #[doc(hidden)]
 pub fn tools() -> ExitCode {
-    match Tool::parse() {
+    match super::parse(Tool::command()) {
         Tool::Generate(Events::Ads(ads)) => super::finish(ads.generate()),
     }
 }

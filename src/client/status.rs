@@ -81,20 +81,60 @@ pub struct PartitionStatus {
 pub struct StoreStatus {
     /// The first batch that the snapshot does not cover, once there is a snapshot.
     pub frontier: Option<Frontier>,
+    /// The time at which that batch begins.
+    pub frontier_time: Option<Time>,
+    /// How many of the online batches are complete, and so can be covered.
+    pub complete_batches: usize,
     /// How many batches have online cells.
     pub online_batches: usize,
     /// Whether reads are refused because the store was added after input had been read.
     pub incomplete: bool,
 }
 
+/// How fresh a read is at least, if it begins after this was taken.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[non_exhaustive]
+pub struct Freshness {
+    /// It includes this epoch.
+    pub epoch: u64,
+    /// Every partition had been read up to this event time.
+    pub watermark: Option<Time>,
+    /// How many offsets were known to be unread.
+    pub lag: u64,
+    /// When a run last showed life.
+    pub last_seen: Time,
+}
+
+impl Freshness {
+    pub(crate) fn of(head: &Head) -> Self {
+        Self {
+            epoch: head.settled_epoch(),
+            watermark: set(head.settled_watermark()),
+            lag: head.lag(),
+            last_seen: head.moved,
+        }
+    }
+}
+
+fn set(clock: Time) -> Option<Time> {
+    (clock != Time::MIN).then_some(clock)
+}
+
 pub(crate) async fn status(deployment: &str, head: Head, places: Vec<(&str, Arc<dyn Store>)>) -> Result<Status> {
-    let set = |clock: Time| (clock != Time::MIN).then_some(clock);
     let mut stores = BTreeMap::new();
     for (name, place) in places {
         let Some(manifest) = Manifest::read(&*place, name, Certainty::Acknowledged).await? else { continue };
-        let online_batches = place.written(manifest.value.online).await?.batches.len();
-        stores
-            .insert(name.into(), StoreStatus { frontier: None, online_batches, incomplete: manifest.value.incomplete });
+        let (manifest, batcher) = (&manifest.value, &manifest.value.schema.batcher);
+        let (batches, complete) = (place.written(manifest.online).await?.batches, head.complete(name, batcher));
+        let frontier = manifest.snapshot.as_ref().map(|snapshot| snapshot.frontier);
+        let store = StoreStatus {
+            frontier,
+            frontier_time: frontier.map(|frontier| batcher.start_of(frontier.0)),
+            complete_batches: batches.iter().filter(|batch| complete.covers(**batch)).count(),
+            online_batches: batches.len(),
+            incomplete: manifest.incomplete.is_some(),
+        };
+        stores.insert(name.into(), store);
     }
     let mut spouts = BTreeMap::new();
     for (name, tally) in &head.tallies {
@@ -108,13 +148,13 @@ pub(crate) async fn status(deployment: &str, head: Head, places: Vec<(&str, Arc<
         let (records, dead_letters) = (tally.records, tally.dead_letters);
         spouts.insert(name.clone(), SpoutStatus { records, dead_letters, partitions: partitions.collect() });
     }
-    let alive = Time::now().millis() - head.moved.millis() < Owner::LEASE.as_millis() as i64;
+    let alive = head.has_live_owner();
     Ok(Status {
         deployment: deployment.into(),
         epoch: head.epoch,
         owner: head.owner.map(|Owner { pid, since, .. }| OwnerStatus { pid, since, last_seen: head.moved, alive }),
         watermark: set(head.watermark),
-        lag: head.positions.iter().filter_map(|at| at.partition.lag()).sum(),
+        lag: head.lag(),
         dead_letters: head.tallies.values().map(|tally| tally.dead_letters).sum(),
         spouts,
         stores,

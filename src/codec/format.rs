@@ -86,12 +86,14 @@ fn decode_unescaped<'a, T: Deserialize<'a>>(text: &str, scratch: &'a Scratch) ->
     }
     // The parser's message goes on to quote the input, which the dead letter already holds.
     let first_line = |error: sonic_rs::Error| error.to_string().lines().next().unwrap_or_default().to_owned();
-    let parsed = sonic_rs::from_str(text).map_err(|error| format!("not one JSON value: {}", first_line(error)))?;
-    let parsed = scratch.unescaped.get_or_init(|| parsed);
-    sonic_rs::from_value(parsed).map(Some).map_err(|error| match text.trim_start().starts_with('[') {
-        true => format!("the record is a JSON array, where each event needs its own line: {}", first_line(error)),
-        false => first_line(error),
-    })
+    let hint = if text.trim_start().starts_with('[') {
+        "; in a JSON array, each event needs a line of its own instead"
+    } else {
+        ""
+    };
+    let parsed =
+        sonic_rs::from_str(text).map_err(|error| format!("not one JSON value: {}{hint}", first_line(error)))?;
+    sonic_rs::from_value(scratch.unescaped.get_or_init(|| parsed)).map(Some).map_err(|error| first_line(error) + hint)
 }
 
 /// The format that [`text`] makes.

@@ -5,8 +5,9 @@ use serde::de::DeserializeOwned;
 
 use super::{key, trace};
 use crate::algebra::Semigroup;
-use crate::codec::Shape;
+use crate::codec::{Cell, Cells, Shape};
 use crate::error::{Error, Result};
+use crate::time::BatchId;
 
 /// What a store can sum and keep. Every owned [`Semigroup`] that serde can write and read is one.
 pub trait Value: Semigroup + Serialize + DeserializeOwned + 'static {}
@@ -59,5 +60,27 @@ impl ValueType {
             },
             to_json: |bytes| serde_json::to_string(&decode::<V>(bytes)?).map_err(Error::worker),
         }
+    }
+}
+
+/// How one store's encoded values add up.
+pub(crate) struct Summation<'s> {
+    pub store: &'s str,
+    pub value: &'s ValueType,
+}
+
+impl Summation<'_> {
+    /// Sums `cells` over their batches, oldest first. The totals are sorted, and have batch 0.
+    pub(crate) fn merge(&self, mut cells: Vec<Cell<'_>>) -> Result<Cells> {
+        cells.sort_by(Cell::cmp_address);
+        let mut totals = Cells::default();
+        for parts in cells.chunk_by(|a, b| a.window == b.window && a.key == b.key) {
+            let (total, rest) = (Cell { batch: BatchId(0), ..parts[0] }, &mut parts[1..].iter().map(|cell| cell.value));
+            match parts.len() {
+                1 => totals.push(total),
+                _ => totals.push(Cell { value: &(self.value.sum)(self.store, total.key, total.value, rest)?, ..total }),
+            }
+        }
+        Ok(totals)
     }
 }

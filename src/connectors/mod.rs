@@ -1,6 +1,7 @@
 //! The spouts, stores and ledgers that places name. Each folder implements the traits of `spout`,
 //! `store` and `ledger`, and uses nothing above them.
 
+pub(crate) mod archive;
 mod cassandra;
 mod embedded;
 mod file;
@@ -74,9 +75,10 @@ impl Databases {
     }
 }
 
-pub(crate) fn open_spout(place: &Place, settings: &Settings) -> Result<Arc<dyn Spout>> {
+/// `once` says that the input is read to its present end, and not followed.
+pub(crate) fn open_spout(place: &Place, settings: &Settings, once: bool) -> Result<Arc<dyn Spout>> {
     match place {
-        Place::Path(path) => file::open(path, settings.until_end),
+        Place::Path(path) => file::open(path, once, settings.accept_loss),
         Place::Kafka(remote) => Ok(Arc::new(kafka::KafkaSpout::open(remote, settings)?)),
         other => Err(Error::Usage(format!("{other} cannot be a spout; use a path, `-` or kafka://"))),
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use super::ownership::Ownership;
 use super::stores::{Stores, Target};
 use crate::error::{Error, Result};
-use crate::ledger::{Attempt, Head, Outputs, Writes};
+use crate::ledger::{Attempt, Head, Ledger, Outputs, Writes};
 use crate::plan::Plan;
 use crate::retry;
 
@@ -60,12 +60,13 @@ impl<'o> Committer<'o> {
         outcome
     }
 
-    /// Commits an epoch, along with what `change` does to the head. Returns the outputs if they
-    /// have yet to be applied.
-    pub(super) async fn decide(&self, epoch: u64, outputs: Outputs, change: impl FnOnce(&mut Head)) -> Result<Outputs> {
+    /// Commits an epoch, along with what `change` does to the head. Returns whether the outputs have
+    /// yet to be applied.
+    pub(super) async fn decide(&self, epoch: u64, outputs: &Outputs, change: impl FnOnce(&mut Head)) -> Result<bool> {
         let (mut attempt, mut writes) = (None, None);
         if self.ownership.transactional.is_some() {
-            let cells = outputs.cells.iter().map(|(name, cells)| Ok((self.target(name)?.table, Arc::clone(cells))));
+            let cells =
+                outputs.cells.iter().map(|(name, cells)| Ok((find(&self.targets, name)?.table, Arc::clone(cells))));
             writes = Some(Writes { epoch, entries: outputs.entries()?, cells: cells.collect::<Result<_>>()? });
         } else if !outputs.is_empty() {
             let (fresh, chunks) = outputs.attempt(epoch)?;
@@ -73,40 +74,28 @@ impl<'o> Committer<'o> {
             attempt = Some(fresh);
         }
         let commit = |head: &mut Head| {
-            change(head);
             self.forget_applied(head);
+            head.pending.extend(attempt.map(|attempt| Attempt { watermark_before: head.watermark, ..attempt }));
+            change(head);
             head.epoch = epoch;
-            head.pending.extend(attempt);
+
             for (name, _) in &outputs.cells {
                 head.stores.entry(name.clone()).and_modify(|mark| mark.epoch = epoch);
             }
         };
         self.ownership.update(commit, writes).await?;
-        Ok(if attempt.is_some() { outputs } else { Outputs::default() })
+        Ok(attempt.is_some())
     }
 
     /// Applies a committed epoch. Epochs must be applied in order.
     pub(super) async fn apply(&self, epoch: u64, outputs: &Outputs) -> Result<()> {
-        let mut writes = Vec::new();
-        for (name, cells) in &outputs.cells {
-            let Target { store, table, .. } = self.target(name)?;
-            writes.push(retry::forever(move || store.write(*table, epoch, Arc::clone(cells))));
-        }
-        let entries = outputs.entries()?;
-        let put = retry::forever(|| async {
-            if entries.is_empty() { Ok(()) } else { self.ownership.ledger.put(&entries).await }
-        });
-        futures::try_join!(futures::future::try_join_all(writes), put)?;
+        apply(&*self.ownership.ledger, &self.targets, epoch, outputs).await?;
         self.applied.store(epoch, SeqCst);
         Ok(())
     }
 
-    fn target(&self, name: &str) -> Result<&Target> {
-        self.targets.iter().find(|target| target.name == name).ok_or_else(|| {
-            Error::Mismatch(format!(
-                "store `{name}` has committed writes waiting; run the topology with it once more before removing it"
-            ))
-        })
+    pub(super) fn applied(&self) -> u64 {
+        self.applied.load(SeqCst)
     }
 
     fn forget_applied(&self, head: &mut Head) {
@@ -130,4 +119,24 @@ impl<'o> Committer<'o> {
         self.swept.store(settled, SeqCst);
         Ok(())
     }
+}
+
+/// Writes a committed epoch to the stores and the ledger.
+pub(super) async fn apply(ledger: &dyn Ledger, targets: &[Target], epoch: u64, outputs: &Outputs) -> Result<()> {
+    let mut writes = Vec::new();
+    for (name, cells) in &outputs.cells {
+        let Target { store, table, .. } = find(targets, name)?;
+        writes.push(retry::forever(move || store.write(*table, epoch, Arc::clone(cells))));
+    }
+    let entries = outputs.entries()?;
+    let put = retry::forever(|| async { if entries.is_empty() { Ok(()) } else { ledger.put(&entries).await } });
+    futures::try_join!(futures::future::try_join_all(writes), put).map(drop)
+}
+
+fn find<'t>(targets: &'t [Target], name: &str) -> Result<&'t Target> {
+    targets.iter().find(|target| target.name == name).ok_or_else(|| {
+        Error::Mismatch(format!(
+            "store `{name}` has committed writes waiting; run the topology with it once more before removing it"
+        ))
+    })
 }

@@ -1,79 +1,61 @@
 //! The owner's loop: hands partitions to the workers, and commits the epochs that they close.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::archiver::{self, Archiver};
 use super::commit::Committer;
-use super::crew::{Assignment, Control, Crew, Epoch, Job, Progress};
-use super::guard::Guard;
+use super::crew::{Assignment, Control, Crew, Epoch, Job, Pass, Summing};
+use super::offline::Site;
+use super::reading::Reading;
 use super::spouts::Spouts;
 use crate::error::Result;
-use crate::ledger::{Head, Outputs, Position};
-use crate::metrics::Metrics;
-use crate::plan::Plan;
-use crate::settings::Settings;
+use crate::ledger::{Head, Outputs};
+use crate::plan::{Purpose, Uncached};
+use crate::register::Certainty;
+use crate::retry;
 use crate::spout::Partition;
-use crate::time::Time;
+use crate::store::Manifest;
+use crate::time::Frontier;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
 const TIDY_EVERY: Duration = Duration::from_millis(500);
 
+/// Each spout's partitions.
+type Survey = Vec<Vec<Partition>>;
+
 pub(super) struct Coordinator<'r> {
-    plan: &'r Plan,
-    settings: &'r Settings,
-    metrics: &'r Metrics,
-    spouts: &'r Spouts,
-    committer: &'r Committer<'r>,
+    pub site: &'r Site<'r>,
+    pub spouts: &'r Spouts,
+    pub committer: &'r Committer<'r>,
+    pub archiver: Option<Archiver<'r>>,
 }
 
-/// What the coordinator knows of the input beyond the committed head.
-struct Reading {
-    /// The head as the next commit is to leave it, as far as input goes.
-    head: Head,
-    /// Whether each position that is being read has a backlog.
-    behind: BTreeMap<usize, bool>,
-    guards: Vec<Guard>,
-}
-
-impl<'r> Coordinator<'r> {
-    pub(super) fn new(
-        plan: &'r Plan,
-        settings: &'r Settings,
-        metrics: &'r Metrics,
-        spouts: &'r Spouts,
-        committer: &'r Committer<'r>,
-    ) -> Self {
-        Self { plan, settings, metrics, spouts, committer }
-    }
-
+impl Coordinator<'_> {
     pub(super) async fn run(self, stop: &CancellationToken) -> Result<()> {
-        let head = self.committer.ownership.head().await;
-        let Some(survey) = stop.run_until_cancelled(self.spouts.survey(&head, self.settings.start)).await else {
+        let (Site { plan, settings, .. }, head) = (self.site, self.committer.ownership.head().await);
+        let Some(survey) = stop.run_until_cancelled(self.spouts.survey(&head, settings.start)).await else {
             return Ok(());
         };
-        let guards = self.plan.spouts.iter().map(|_| Guard::default()).collect();
-        let mut reading = Reading { head, behind: BTreeMap::new(), guards };
+        let job = self.job(&head).await?;
+        let mut reading = Reading::new(plan, settings, head);
         let assignments = self.discover(&mut reading, survey?).await?;
 
-        let job = Job {
-            plan: self.plan.clone(),
-            spouts: self.spouts.clone(),
-            state: self.committer.targets.clone(),
-            written_through: reading.head.greatest_clock(),
-            last_epoch: reading.head.epoch,
-            bounded: self.settings.until_end || self.spouts.are_finite(),
-        };
-        let Crew { control, epochs } = &mut Crew::start(job, self.settings, assignments)?;
-        let (to_apply, decided) = mpsc::unbounded_channel();
-        let (to_discover, surveys) = mpsc::channel(1);
+        let Crew { control, epochs } = &mut Crew::start(job, settings, assignments)?;
+        let ((to_apply, decided), (to_discover, surveys)) = (mpsc::unbounded_channel(), mpsc::channel(1));
         let applied = CancellationToken::new();
         let apply = async { self.apply(control, decided).await.inspect(|()| applied.cancel()) };
+        // These change the head, which must not be cut short, so each of them ends by itself.
         let work = async {
-            tokio::try_join!(self.decide(reading, control, epochs, surveys, to_apply), apply, self.tidy(&applied))
+            let decide = self.decide(reading, control, epochs, surveys, to_apply);
+            tokio::try_join!(
+                decide,
+                apply,
+                until(&applied, || self.committer.tidy()),
+                until(&applied, || self.upload())
+            )
         };
         let heed_stop = async {
             stop.cancelled().await;
@@ -83,46 +65,77 @@ impl<'r> Coordinator<'r> {
         tokio::select! {
             done = work => done.map(drop),
             failed = self.survey(to_discover) => failed,
+            failed = self.follow_history(control) => failed,
+            never = self.site.keep_folding() => never,
             never = heed_stop => never,
         }?;
         self.spouts.acknowledge(&self.committer.ownership.head().await, true).await;
+        stop.run_until_cancelled(self.site.fold_piles()).await;
         Ok(())
+    }
+
+    async fn job(&self, head: &Head) -> Result<Job> {
+        let mut stores = Vec::new();
+        for (index, target) in self.committer.targets.iter().enumerate() {
+            let written = retry::forever(|| target.store.written(target.table)).await?;
+            let floor = self.history_floor(index).await?.unwrap_or_else(|| head.stores[&target.name].floor());
+            let uncached = Uncached::online(written.batches.last().copied());
+            stores.push(Some(Summing {
+                purpose: Purpose::Online { floor },
+                target: target.clone(),
+                base: None,
+                uncached,
+            }));
+        }
+        Ok(Job {
+            plan: self.site.plan.clone(),
+            sources: self.spouts.sources(),
+            stores,
+            last_epoch: head.epoch,
+            bounded: self.site.settings.until_end || self.spouts.are_finite(),
+            pass: Pass::Online { archiving: self.archiver.is_some() },
+        })
     }
 
     async fn decide(
         &self,
-        mut reading: Reading,
+        mut reading: Reading<'_>,
         control: &Control,
         epochs: &mut mpsc::UnboundedReceiver<Result<Epoch>>,
-        mut surveys: mpsc::Receiver<Vec<Vec<Partition>>>,
+        mut surveys: mpsc::Receiver<Survey>,
         to_apply: mpsc::UnboundedSender<(u64, Outputs)>,
     ) -> Result<()> {
+        let Site { plan, metrics, .. } = self.site;
         loop {
             let epoch = tokio::select! {
                 epoch = epochs.recv() => epoch,
                 Some(survey) = surveys.recv() => {
                     control.assign(self.discover(&mut reading, survey).await?);
+                    self.open_segment(false).await?;
                     continue;
                 }
             };
-            let Some(epoch) = epoch.transpose()? else { return Ok(()) };
-            let advance = self.take_in(&mut reading, &epoch)?;
+            let Some(epoch) = epoch.transpose()? else { return self.open_segment(true).await.map(drop) };
+            let advance = reading.take_in(&epoch.report)?;
             control.lead_to(reading.lead());
             if epoch.report.finished {
                 control.stop();
             }
-            let Epoch { number, cells, cell_count, report } = epoch;
-            let named = self.plan.stores.iter().zip(cells).filter(|(_, cells)| !cells.is_empty());
-            let cells = named.map(|(store, cells)| (store.name.clone(), cells.into())).collect();
-            let outputs = Outputs { cells, dead_letters: report.dead_letters, boundaries: report.boundaries };
-            let outputs = self.committer.decide(number, outputs, |head| reading.copy_to(head)).await?;
-            let _ = to_apply.send((number, outputs));
-
-            self.metrics.records.add(report.tallies.iter().map(|tally| tally.records).sum());
-            self.metrics.dead_letters.add(report.tallies.iter().map(|tally| tally.dead_letters).sum());
-            self.metrics.cells.add(cell_count as u64);
-            self.metrics.advance.add(advance);
-            self.metrics.lag.set(reading.lag());
+            let (counts, Epoch { number, cells, report, .. }) = (epoch.counts(), epoch);
+            let named = plan.stores.iter().zip(cells).filter(|(_, cells)| !cells.is_empty());
+            let outputs = Outputs {
+                cells: named.map(|(store, cells)| (store.name.clone(), cells.into())).collect(),
+                dead_letters: report.dead_letters,
+                boundaries: report.boundaries,
+                chunks: (self.open_segment(false).await?, report.chunks),
+            };
+            let change = |head: &mut Head| {
+                reading.copy_to(head);
+                archiver::note(head, number, &outputs.chunks.1);
+            };
+            let unapplied = self.committer.decide(number, &outputs, change).await?;
+            let _ = to_apply.send((number, if unapplied { outputs } else { Outputs::default() }));
+            metrics.count(counts, advance, reading.lag());
         }
     }
 
@@ -134,109 +147,67 @@ impl<'r> Coordinator<'r> {
         Ok(())
     }
 
-    async fn survey(&self, to_discover: mpsc::Sender<Vec<Vec<Partition>>>) -> Result<()> {
+    async fn survey(&self, to_discover: mpsc::Sender<Survey>) -> Result<()> {
         loop {
             tokio::time::sleep(SURVEY_EVERY).await;
             let head = self.committer.ownership.head().await;
             self.spouts.acknowledge(&head, false).await;
-            let survey = self.spouts.survey(&head, self.settings.start).await?;
+            let survey = self.spouts.survey(&head, self.site.settings.start).await?;
             // A run to the present end surveys only to notice input that is lost.
-            if !self.settings.until_end {
+            if !self.site.settings.until_end {
                 let _ = to_discover.send(survey).await;
             }
         }
     }
 
-    /// Ends by itself once all is `applied`, since a change of the head must not be cut short.
-    async fn tidy(&self, applied: &CancellationToken) -> Result<()> {
-        loop {
-            let last = tokio::time::timeout(TIDY_EVERY, applied.cancelled()).await.is_ok();
-            self.committer.tidy().await?;
-            if last {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Takes note of a survey, and returns the partitions that nobody is reading yet.
-    async fn discover(&self, reading: &mut Reading, survey: Vec<Vec<Partition>>) -> Result<Vec<Assignment>> {
-        let (Reading { head, behind, .. }, mut assignments) = (&mut *reading, Vec::new());
-        let numbered = head.positions.iter().zip(0..);
-        let mut numbers: BTreeMap<_, usize> = numbered
-            .map(|(at, number)| ((at.spout.clone(), at.partition.source.clone(), at.partition.number), number))
-            .collect();
-        let known = (head.positions.len(), head.tallies.len());
-        for (spout, (plan, partitions)) in self.plan.spouts.iter().zip(survey).enumerate() {
-            head.tallies.entry(plan.name.clone()).or_default();
-            for partition in partitions {
-                let position = numbers
-                    .remove(&(plan.name.clone(), partition.source.clone(), partition.number))
-                    .unwrap_or_else(|| {
-                        let (spout, first) = (plan.name.clone(), partition.offset);
-                        head.positions.push(Position { spout, partition: partition.clone(), first, clock: Time::MIN });
-                        head.positions.len() - 1
-                    });
-                head.positions[position].partition.end = partition.end;
-                if let Entry::Vacant(unread) = behind.entry(position) {
-                    unread.insert(true);
-                    let until = self.settings.until_end.then(|| partition.end.unwrap_or(u64::MAX));
-                    let clock = head.positions[position].clock;
-                    assignments.push(Assignment { position, spout, partition, until, clock, floor: head.watermark });
-                }
-            }
-        }
+    async fn discover(&self, reading: &mut Reading<'_>, survey: Survey) -> Result<Vec<Assignment>> {
+        let (assignments, ownership) = (reading.discover(survey), self.committer.ownership);
         // Where a partition begins is decided once, even if no record follows.
-        if known != (head.positions.len(), head.tallies.len()) {
-            self.committer.ownership.update(|head| reading.copy_to(head), None).await?;
+        if reading.is_wider_than(&ownership.head().await) {
+            ownership.update(|head| reading.copy_to(head), None).await?;
         }
-        self.metrics.lag.set(reading.lag());
+        self.site.metrics.set_lag(reading.lag());
         Ok(assignments)
     }
 
-    /// Moves the positions past `epoch`, and returns by how many offsets.
-    fn take_in(&self, reading: &mut Reading, Epoch { report, .. }: &Epoch) -> Result<u64> {
-        let Reading { head, behind, guards } = reading;
-        for ((spout, guard), tally) in self.plan.spouts.iter().zip(guards).zip(&report.tallies) {
-            let past = head.tallies.entry(spout.name.clone()).or_default();
-            if !self.settings.keep_going {
-                let first =
-                    report.dead_letters.iter().map(|(_, letter)| letter).find(|letter| letter.spout == spout.name);
-                guard.check(*past, *tally, first, report.finished)?;
+    async fn open_segment(&self, last: bool) -> Result<i64> {
+        let Some(archiver) = &self.archiver else { return Ok(0) };
+        archiver.seal_if_due(last).await
+    }
+
+    async fn upload(&self) -> Result<()> {
+        let Some(archiver) = &self.archiver else { return Ok(()) };
+        archiver.upload(self.committer.applied()).await
+    }
+
+    /// What file history has covered of a store, if it has one.
+    async fn history_floor(&self, store: usize) -> Result<Option<Frontier>> {
+        let (target, has_history) = (&self.committer.targets[store], self.site.plan.stores[store].schema.from_history);
+        if !has_history {
+            return Ok(None);
+        }
+        let manifest =
+            retry::forever(|| Manifest::current(&*target.store, &target.name, Certainty::Acknowledged)).await?;
+        Ok(Some(manifest.value.frontier()))
+    }
+
+    async fn follow_history(&self, control: &Control) -> Result<()> {
+        loop {
+            tokio::time::sleep(TIDY_EVERY).await;
+            for store in 0..self.committer.targets.len() {
+                self.history_floor(store).await?.into_iter().for_each(|floor| control.raise_floor(store, floor));
             }
-            *past += *tally;
         }
-        let mut advance = 0;
-        for Progress { position, partition, clock, backlog } in &report.progress {
-            let at = &mut head.positions[*position];
-            advance += partition.offset.saturating_sub(at.partition.offset);
-            at.partition =
-                Partition { end: at.partition.end.map(|end| end.max(partition.offset)), ..partition.clone() };
-            at.clock = *clock;
-            behind.insert(*position, *backlog);
-        }
-        let least = behind.keys().map(|position| head.positions[*position].clock).min();
-        head.watermark = head.watermark.max(least.unwrap_or(Time::MIN));
-        Ok(advance)
     }
 }
 
-impl Reading {
-    fn copy_to(&self, head: &mut Head) {
-        head.positions.clone_from(&self.head.positions);
-        head.tallies.clone_from(&self.head.tallies);
-        head.watermark = self.head.watermark;
-    }
-
-    /// The clock that partitions without a backlog follow.
-    fn lead(&self) -> Time {
-        let behind = self.behind.iter().filter(|(_, behind)| **behind);
-        behind
-            .map(|(position, _)| self.head.positions[*position].clock)
-            .min()
-            .unwrap_or_else(|| self.head.greatest_clock())
-    }
-
-    fn lag(&self) -> u64 {
-        self.behind.keys().filter_map(|position| self.head.positions[*position].partition.lag()).sum()
+/// Does a chore now and then, and a last time once `done` is cancelled.
+async fn until<F: Future<Output = Result<()>>>(done: &CancellationToken, chore: impl Fn() -> F) -> Result<()> {
+    loop {
+        let last = tokio::time::timeout(TIDY_EVERY, done.cancelled()).await.is_ok();
+        chore().await?;
+        if last {
+            return Ok(());
+        }
     }
 }

@@ -1,7 +1,12 @@
 //! Stops a run whose spout has the wrong format or topic, before its input is spent on dead letters.
 
+use std::collections::BTreeMap;
+
+use super::crew::Report;
 use crate::error::{Error, Result};
-use crate::ledger::{DeadLetter, Tally};
+use crate::ledger::Tally;
+use crate::plan::Plan;
+use crate::settings::Settings;
 
 /// "Nearly everything", in percent.
 const FAILING: u64 = 95;
@@ -9,35 +14,45 @@ const FAILING: u64 = 95;
 const SAMPLE_AT_FIRST: u64 = 20;
 const SAMPLE_LATER: u64 = 1000;
 
-/// Watches one spout's latest stretch of failing epochs.
-#[derive(Default)]
-pub(super) struct Guard {
+struct Guard {
+    spout: String,
+    has_worked: bool,
+    /// The latest stretch of failing epochs, and its first failure.
     stretch: Tally,
     first: Option<String>,
 }
 
+/// One for each spout, or none if the user says to keep going.
+pub(super) struct Guards(Vec<Guard>);
+
+impl Guards {
+    pub(super) fn new(plan: &Plan, settings: &Settings, past: &BTreeMap<String, Tally>) -> Self {
+        let guard = |spout: String| {
+            let has_worked = past.get(&spout).is_some_and(|past| past.records > past.dead_letters);
+            Guard { spout, has_worked, stretch: Tally::default(), first: None }
+        };
+        Self(plan.spouts.iter().filter(|_| !settings.keep_going).map(|spout| guard(spout.name.clone())).collect())
+    }
+
+    /// Judges an epoch before it is committed.
+    pub(super) fn check(&mut self, report: &Report) -> Result<()> {
+        self.0.iter_mut().zip(&report.tallies).try_for_each(|(guard, epoch)| guard.check(*epoch, report))
+    }
+}
+
 impl Guard {
-    /// Judges an epoch before it is committed. `before` is the spout's whole past, and `finished`
-    /// says that no more records will come.
-    pub(super) fn check(
-        &mut self,
-        before: Tally,
-        epoch: Tally,
-        first: Option<&DeadLetter>,
-        finished: bool,
-    ) -> Result<()> {
+    fn check(&mut self, epoch: Tally, report: &Report) -> Result<()> {
         self.stretch += epoch;
         let Tally { records, dead_letters: failed } = self.stretch;
         if failed * 100 < records * FAILING {
-            *self = Self::default();
-        }
-        let Some(letter) = first.filter(|_| self.stretch.records > 0) else { return Ok(()) };
-        let first = self
-            .first
-            .get_or_insert_with(|| format!("offset {} of {}: {}", letter.offset, letter.source, letter.reason));
-        let never_worked = before.records == before.dead_letters;
-        if records >= SAMPLE_LATER || (never_worked && (finished || records >= SAMPLE_AT_FIRST)) {
-            return Err(Error::BadInput { spout: letter.spout.clone(), failed, records, first: first.clone() });
+            (self.has_worked, self.stretch, self.first) = (true, Tally::default(), None);
+        } else if let Some((_, letter)) = report.dead_letters.iter().find(|(_, letter)| letter.spout == self.spout) {
+            let first = self
+                .first
+                .get_or_insert_with(|| format!("offset {} of {}: {}", letter.offset, letter.source, letter.reason));
+            if records >= SAMPLE_LATER || (!self.has_worked && (report.finished || records >= SAMPLE_AT_FIRST)) {
+                return Err(Error::BadInput { spout: self.spout.clone(), failed, records, first: first.clone() });
+            }
         }
         Ok(())
     }

@@ -27,8 +27,12 @@ pub(super) struct Ownership {
 }
 
 impl Ownership {
-    /// Stands by for as long as another owner lives.
-    pub(super) async fn claim(ledger: Arc<dyn Ledger>, transactional: Option<Arc<dyn Transactional>>) -> Result<Self> {
+    /// While another owner lives, it stands by or else returns `None`.
+    pub(super) async fn claim(
+        ledger: Arc<dyn Ledger>,
+        transactional: Option<Arc<dyn Transactional>>,
+        stand_by: bool,
+    ) -> Result<Option<Self>> {
         let mut watched: Option<(u64, Instant)> = None;
         loop {
             // In this order: a head that is read later could belong to an owner that started later.
@@ -39,7 +43,8 @@ impl Ownership {
             let still_since =
                 watched.filter(|(seen, _)| *seen == version).map_or_else(Instant::now, |(_, since)| since);
             match head.owner.filter(|_| !alone && still_since.elapsed() < Owner::LEASE) {
-                Some(Owner { pid, .. }) if watched.is_none() => {
+                Some(_) if !stand_by && watched.is_some_and(|(seen, _)| seen != version) => return Ok(None),
+                Some(Owner { pid, .. }) if stand_by && watched.is_none() => {
                     tracing::info!("standing by while process {pid} owns the deployment")
                 }
                 Some(_) => {}
@@ -48,11 +53,11 @@ impl Ownership {
                         Some(Owner { instance: crate::fresh_id(), pid: std::process::id(), since: Time::now() });
                     head.moved = Time::now();
                     if register::swap_surely(&*ledger, HEAD, version, &stored::encode(&head)?).await? {
-                        if watched.is_some() {
+                        if stand_by && watched.is_some() {
                             tracing::info!("took over at epoch {}", head.epoch);
                         }
                         let state = Mutex::new((Versioned { version: version + 1, value: head }, Instant::now()));
-                        return Ok(Self { ledger, transactional, state });
+                        return Ok(Some(Self { ledger, transactional, state }));
                     }
                 }
             }
@@ -85,8 +90,15 @@ impl Ownership {
         Ok(())
     }
 
-    /// Keeps the head moving, and returns why it no longer can.
-    pub(super) async fn beat(&self) -> Error {
+    /// Keeps the head moving while `work` goes on.
+    pub(super) async fn keep(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        tokio::select! {
+            outcome = work => outcome,
+            lost = self.beat() => Err(lost),
+        }
+    }
+
+    async fn beat(&self) -> Error {
         loop {
             let rest = BEAT.saturating_sub(self.state.lock().await.1.elapsed());
             if !rest.is_zero() {

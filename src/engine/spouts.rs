@@ -2,62 +2,84 @@
 
 use std::sync::Arc;
 
+use super::crew::OpenReader;
 use crate::connectors;
 use crate::error::{Error, Result};
 use crate::ledger::Head;
 use crate::plan::Plan;
 use crate::retry;
-use crate::settings::Settings;
+use crate::settings::{Bindings, Settings};
 use crate::spout::{Partition, Spout, Start};
 
+/// Opens the spout `name` at its place among `places`, and checks that it is there. `once` says
+/// that it is read to its present end.
+pub(super) async fn open(
+    plan: &Plan,
+    name: &str,
+    settings: &Settings,
+    places: &Bindings,
+    once: bool,
+) -> Result<Arc<dyn Spout>> {
+    let unnamed = plan.spouts.iter().filter(|spout| !places.named.contains_key(&spout.name)).count();
+    let place = places.named.get(name).or(places.default.as_ref().filter(|_| unnamed == 1)).ok_or_else(|| {
+        let several = if plan.spouts.len() > 1 { " by its name, as each of several must be" } else { "" };
+        Error::Usage(format!(
+            "spout `{name}` is not bound{several}; pass --spout {name}=PATH or --spout {name}=kafka://HOST:PORT/TOPIC"
+        ))
+    })?;
+    let spout = connectors::open_spout(place, settings, once)?;
+    let check = || {
+        let spout = Arc::clone(&spout);
+        retry::blocking(move || spout.check())
+    };
+    retry::within(settings.connect_timeout, check).await?;
+    Ok(spout)
+}
+
+pub(super) async fn survey(spout: &Arc<dyn Spout>, known: Vec<Partition>, start: Start) -> Result<Vec<Partition>> {
+    let survey = || {
+        let (spout, known) = (Arc::clone(spout), known.clone());
+        retry::blocking(move || spout.survey(&known, start))
+    };
+    retry::forever(survey).await
+}
+
+pub(super) fn source(spout: &Arc<dyn Spout>) -> OpenReader {
+    let spout = Arc::clone(spout);
+    Box::new(move |waker| spout.reader(waker))
+}
+
 /// In the plan's order, each with its name.
-#[derive(Clone)]
-pub(super) struct Spouts(pub Arc<[(String, Arc<dyn Spout>)]>);
+pub(super) struct Spouts(Vec<(String, Arc<dyn Spout>)>);
 
 impl Spouts {
-    /// Opens each spout, and checks that it is there.
     pub(super) async fn open(plan: &Plan, settings: &Settings) -> Result<Self> {
-        let unnamed = plan.spouts.iter().filter(|spout| !settings.spouts.named.contains_key(&spout.name));
-        if let (Some(_), Some(second)) = (&settings.spouts.default, unnamed.clone().nth(1)) {
-            let name = &second.name;
-            return Err(Error::Usage(format!(
-                "the topology has several spouts; bind each by name, as in --spout {name}=URL"
-            )));
-        }
         let mut spouts = Vec::new();
-        for name in plan.spouts.iter().map(|spout| &spout.name) {
-            let place = settings.spouts.get(name).ok_or_else(|| {
-                Error::Usage(format!(
-                    "spout `{name}` is not bound; pass --spout {name}=PATH or --spout {name}=kafka://HOST:PORT/TOPIC"
-                ))
-            })?;
-            let spout = connectors::open_spout(place, settings)?;
-            retry::within(settings.connect_timeout, || {
-                let spout = Arc::clone(&spout);
-                retry::blocking(move || spout.check())
-            })
-            .await?;
-            spouts.push((name.clone(), spout));
+        for spout in plan.spouts.iter() {
+            spouts.push((
+                spout.name.clone(),
+                open(plan, &spout.name, settings, &settings.spouts, settings.until_end).await?,
+            ));
         }
-        Ok(Self(spouts.into()))
+        Ok(Self(spouts))
+    }
+
+    pub(super) fn sources(&self) -> Vec<OpenReader> {
+        self.0.iter().map(|(_, spout)| source(spout)).collect()
     }
 
     /// Each spout's partitions. `start` holds only for a spout that `head` has never seen.
     pub(super) async fn survey(&self, head: &Head, start: Start) -> Result<Vec<Vec<Partition>>> {
         let mut surveys = Vec::new();
-        for (name, spout) in self.0.iter() {
+        for (name, spout) in &self.0 {
             let start = if head.tallies.contains_key(name) { Start::Earliest } else { start };
-            let survey = || {
-                let (spout, known) = (Arc::clone(spout), head.partitions_of(name));
-                retry::blocking(move || spout.survey(&known, start))
-            };
-            surveys.push(retry::forever(survey).await?);
+            surveys.push(survey(spout, head.partitions_of(name), start).await?);
         }
         Ok(surveys)
     }
 
     pub(super) async fn acknowledge(&self, head: &Head, last: bool) {
-        for (name, spout) in self.0.iter() {
+        for (name, spout) in &self.0 {
             let (spout, committed) = (Arc::clone(spout), head.partitions_of(name));
             // A spout that cannot reach its server must not hold up the end of a run.
             let acknowledge = tokio::task::spawn_blocking(move || spout.acknowledge(&committed, last));

@@ -26,11 +26,17 @@ pub(super) struct Stores {
 }
 
 impl Stores {
-    pub(super) async fn open(plan: &Plan, settings: &Settings, databases: &Databases, ledger: &Place) -> Result<Self> {
+    pub(super) async fn open(
+        plan: &Plan,
+        settings: &Settings,
+        databases: &Databases,
+        ledger: &Place,
+        access: Access,
+    ) -> Result<Self> {
         let mut places = Vec::new();
         for store in plan.stores.iter() {
             let place = settings.place_of_store(&store.name);
-            let database = databases.open(&place, settings, Access::Create).await?;
+            let database = databases.open(&place, settings, access).await?;
             places.push((place, database.store));
         }
         Ok(Self { all_with_ledger: places.iter().all(|(place, _)| place == ledger), places })
@@ -59,16 +65,20 @@ impl Stores {
                 let manifest = match &found {
                     Some(Versioned { value: found, .. }) if head.stores.contains_key(&store.name) => Manifest {
                         schema: store.schema.clone(),
-                        incomplete: found.incomplete && !store.starts_now,
+                        incomplete: found.incomplete.filter(|_| !store.starts_now),
                         ..found.clone()
                     },
                     // A manifest that the head does not list is from a start that got no further.
                     _ => Manifest {
                         ledger: head.ledger,
                         schema: store.schema.clone(),
-                        online: Table::new(database.buckets()),
-                        began: head.positions.iter().map(|position| position.partition.offset).collect(),
-                        incomplete: !store.starts_now && store.spouts.iter().any(|spout| head.records_of(spout) > 0),
+                        online: Table::online(database.buckets()),
+                        began: head.marks(),
+                        incomplete: (!store.starts_now && store.spouts.iter().any(|spout| head.records_of(spout) > 0))
+                            .then(|| head.greatest_clock()),
+                        snapshot: None,
+                        attempts: Vec::new(),
+                        garbage: Vec::new(),
                     },
                 };
                 if let Some(found) = found.as_ref().filter(|_| !head.stores.contains_key(&store.name)) {
@@ -80,8 +90,10 @@ impl Stores {
                 }
             };
             check_not_ahead(store, place, &**database, table, head.epoch).await?;
-            head.stores.entry(store.name.clone()).or_insert(StoreMark { table, epoch: 0, left_at: None }).left_at =
-                None;
+            head.stores
+                .entry(store.name.clone())
+                .or_insert(StoreMark { table, epoch: 0, left_at: None, cuts: Vec::new() })
+                .left_at = None;
             targets.push(Target { name: store.name.clone(), store: Arc::clone(database), table });
         }
         let records = head.records();

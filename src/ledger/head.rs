@@ -9,8 +9,8 @@ use super::Ledger;
 use crate::error::Result;
 use crate::register::{self, Certainty, Versioned};
 use crate::spout::Partition;
-use crate::store::Table;
-use crate::time::Time;
+use crate::store::{Mark, Table};
+use crate::time::{Batcher, Frontier, Time};
 
 /// The name of the head's register.
 pub(crate) const HEAD: &str = "head";
@@ -33,6 +33,7 @@ pub(crate) struct Head {
     pub stores: BTreeMap<String, StoreMark>,
     /// By spout. A spout is listed from its first run on.
     pub tallies: BTreeMap<String, Tally>,
+    pub archive: Option<ArchiveMark>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +46,11 @@ pub(crate) struct Owner {
 impl Owner {
     /// An owner whose head has been still for this long is taken for dead.
     pub(crate) const LEASE: Duration = Duration::from_secs(3);
+
+    /// Whether a sign of life at `seen` is within the lease. Clocks differ, so nothing may rest on it.
+    pub(crate) fn is_recent(seen: Time) -> bool {
+        Time::now().millis().abs_diff(seen.millis()) < Self::LEASE.as_millis() as u64
+    }
 }
 
 /// Where an epoch's committed outputs lie.
@@ -52,7 +58,9 @@ impl Owner {
 pub(crate) struct Attempt {
     pub epoch: u64,
     pub id: i64,
-    pub chunks: u32,
+    pub pieces: u32,
+    /// The watermark that holds until the epoch is applied.
+    pub watermark_before: Time,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -61,18 +69,78 @@ pub(crate) struct Position {
     pub partition: Partition,
     /// The offset at which reading began.
     pub first: u64,
+    /// How many records have been read since.
+    pub records: u64,
     /// The greatest event time so far.
     pub clock: Time,
 }
 
+impl Position {
+    pub(crate) fn new(spout: &str, partition: Partition) -> Self {
+        Self { spout: spout.into(), first: partition.offset, partition, records: 0, clock: Time::MIN }
+    }
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { offset: self.partition.offset, records: self.records }
+    }
+
+    pub(crate) fn first_mark(&self) -> Mark {
+        Mark { offset: self.first, records: 0 }
+    }
+}
+
 /// What the head knows of a store, to notice one that was swapped, emptied or left out.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoreMark {
     pub table: Table,
     /// The last epoch that had cells for it.
     pub epoch: u64,
     /// If the topology no longer has the store, how many records had been read by then.
     pub left_at: Option<u64>,
+    /// Oldest first.
+    pub cuts: Vec<Cut>,
+}
+
+/// The point at which a rebuild closed a store's open batches.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cut {
+    /// Records after the cut join this batch or a later one.
+    pub floor: Frontier,
+    /// By position number.
+    pub marks: Vec<Mark>,
+}
+
+impl StoreMark {
+    pub(crate) fn floor(&self) -> Frontier {
+        self.cuts.last().map_or(Frontier::START, |cut| cut.floor)
+    }
+}
+
+/// What the head knows of the archive. Raw records gather in the ledger, a segment at a time, and
+/// each sealed segment then becomes objects.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ArchiveMark {
+    pub id: i64,
+    /// Where it began, by position number. Later partitions are whole.
+    pub began: Vec<Mark>,
+    /// Oldest first.
+    pub sealed: Vec<Segment>,
+    pub open: Segment,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    /// Drawn at random.
+    pub id: i64,
+    pub chunks: usize,
+    pub bytes: usize,
+    pub opened: Time,
+    pub last_epoch: u64,
+}
+
+impl Segment {
+    pub(crate) fn new() -> Self {
+        Self { id: crate::fresh_id(), chunks: 0, bytes: 0, opened: Time::now(), last_epoch: 0 }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +161,7 @@ impl Head {
             watermark: Time::MIN,
             stores: BTreeMap::new(),
             tallies: BTreeMap::new(),
+            archive: None,
         }
     }
 
@@ -105,7 +174,33 @@ impl Head {
         self.pending.first().map_or(self.epoch, |oldest| oldest.epoch - 1)
     }
 
-    /// The greatest clock. No cell lies in a batch after this time's.
+    /// The watermark of what can be read.
+    pub(crate) fn settled_watermark(&self) -> Time {
+        self.pending.first().map_or(self.watermark, |oldest| oldest.watermark_before)
+    }
+
+    pub(crate) fn has_live_owner(&self) -> bool {
+        self.owner.is_some() && Owner::is_recent(self.moved)
+    }
+
+    /// The first batch of `store` that may still get records.
+    pub(crate) fn complete(&self, store: &str, batcher: &Batcher) -> Frontier {
+        Frontier(batcher.batch_of(self.watermark)).max(self.stores.get(store).map_or(Frontier::START, StoreMark::floor))
+    }
+
+    pub(crate) fn lag(&self) -> u64 {
+        self.positions.iter().filter_map(|at| at.partition.lag()).sum()
+    }
+
+    pub(crate) fn marks(&self) -> Vec<Mark> {
+        self.positions.iter().map(Position::mark).collect()
+    }
+
+    /// The mark of `position` among `marks`, which may be older than the partition.
+    pub(crate) fn mark_among(&self, marks: &[Mark], position: usize) -> Mark {
+        marks.get(position).copied().unwrap_or_else(|| self.positions[position].first_mark())
+    }
+
     pub(crate) fn greatest_clock(&self) -> Time {
         self.positions.iter().map(|position| position.clock).max().unwrap_or(Time::MIN)
     }

@@ -2,19 +2,25 @@
 //!
 //! A [`Ledger`] is only registers and shelves of bytes; the protocol on top is written once, here.
 
+mod chunk;
 mod head;
+mod letters;
 mod outputs;
 
-pub(crate) use head::{Attempt, HEAD, Head, Owner, Position, StoreMark, Tally};
-pub use outputs::DeadLetter;
-pub(crate) use outputs::{Boundary, Outputs, dead_letters_of};
+pub(crate) use chunk::{Chunk, Recorder};
+pub(crate) use head::{ArchiveMark, Attempt, Cut, HEAD, Head, Owner, Position, Segment, StoreMark, Tally};
+pub use letters::DeadLetter;
+pub(crate) use letters::Letters;
+pub(crate) use outputs::{Boundary, Outputs};
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use serde::de::DeserializeOwned;
 
-use crate::codec::Cells;
-use crate::error::Result;
+use crate::codec::{Cells, stored};
+use crate::error::{Error, Result};
 use crate::register::Registers;
 use crate::store::Table;
 
@@ -66,15 +72,21 @@ pub trait Transactional: Send + Sync {
     async fn swap_with(&self, name: &str, expected: u64, value: &[u8], writes: Writes) -> Result<bool>;
 }
 
-/// The entries of `shelf` from the key `from` on, a page at a time.
-pub(crate) fn pages(
+/// The records on `shelf` from the key `from` on.
+fn records<T: DeserializeOwned>(
     ledger: Arc<dyn Ledger>,
     shelf: String,
     from: Vec<u8>,
-) -> impl futures::Stream<Item = Result<Vec<Entry>>> {
-    futures::stream::try_unfold((ledger, shelf, from), |(ledger, shelf, from)| async move {
+) -> impl Stream<Item = Result<T>> {
+    let pages = stream::try_unfold((ledger, shelf, from), |(ledger, shelf, from)| async move {
         let page = ledger.list(&shelf, &from, u16::MAX).await?;
         let next = page.last().map(|last| [&last.key[..], &[0]].concat());
-        Ok(next.map(|next| (page, (ledger, shelf, next))))
-    })
+        Ok::<_, Error>(next.map(|next| (page, (ledger, shelf, next))))
+    });
+    pages.map_ok(|page| stream::iter(page).map(|entry| stored::decode(&entry.value))).try_flatten()
+}
+
+/// A key that sorts by its numbers.
+fn key_of<const N: usize>(numbers: [u64; N]) -> Vec<u8> {
+    numbers.map(u64::to_be_bytes).concat()
 }

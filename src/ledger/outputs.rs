@@ -2,41 +2,22 @@
 
 use std::sync::Arc;
 
-use futures::{Stream, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Entry, Ledger, pages};
+use super::{Attempt, Chunk, DeadLetter, Entry, Ledger, Letters, key_of};
 use crate::codec::{Cells, stored};
 use crate::error::{Error, Result};
+use crate::store::Mark;
 use crate::time::Time;
 
 /// Outputs are stored in pieces that any server takes in one write.
-const CHUNK: usize = 1 << 20;
+const PIECE: usize = 1 << 20;
 
-/// A record that could not be counted.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct DeadLetter {
-    /// The spout's name.
-    pub spout: String,
-    /// The topic or file.
-    pub source: String,
-    /// The partition's number.
-    pub partition: u32,
-    /// The record's offset.
-    pub offset: u64,
-    /// Why it failed.
-    pub reason: String,
-    /// Its bytes.
-    #[serde(with = "serde_bytes")]
-    pub payload: Vec<u8>,
-}
-
-/// The offset at which a partition's clock entered a new batch of some store.
+/// Where a partition's clock entered a new batch of some store, or stood when a run began.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Boundary {
     pub position: usize,
-    pub offset: u64,
+    pub mark: Mark,
     pub clock: Time,
 }
 
@@ -47,42 +28,44 @@ pub(crate) struct Outputs {
     /// Each with its position number.
     pub dead_letters: Vec<(usize, DeadLetter)>,
     pub boundaries: Vec<Boundary>,
+    /// Raw records for the archive, and the id of their segment.
+    pub chunks: (i64, Vec<Chunk>),
 }
 
 impl Outputs {
     pub(crate) fn is_empty(&self) -> bool {
-        self.cells.is_empty() && self.dead_letters.is_empty() && self.boundaries.is_empty()
+        self.cells.is_empty() && self.dead_letters.is_empty() && self.boundaries.is_empty() && self.chunks.1.is_empty()
     }
 
     /// What applying these outputs adds to the ledger.
     pub(crate) fn entries(&self) -> Result<Vec<Entry>> {
-        let letters = self.dead_letters.iter().map(|(position, letter)| {
-            let key = letter.offset.to_be_bytes().into();
-            Ok(Entry { shelf: letters_shelf(*position), key, value: stored::encode(letter)? })
-        });
-        let boundaries = self.boundaries.iter().map(|boundary| {
-            let key = boundary.clock.millis().abs_diff(Time::MIN.millis()).to_be_bytes().into();
-            Ok(Entry { shelf: format!("boundaries/{}", boundary.position), key, value: stored::encode(boundary)? })
-        });
-        letters.chain(boundaries).collect()
+        let letters =
+            self.dead_letters.iter().map(|(position, letter)| Letters::Online(*position).entry(*position, letter));
+        let chunks = self.chunks.1.iter().map(|chunk| chunk.entry(self.chunks.0));
+        letters.chain(self.boundaries.iter().map(Boundary::entry)).chain(chunks).collect()
     }
 
     /// A fresh attempt at `epoch`, and the entries that hold these outputs under it.
     pub(crate) fn attempt(&self, epoch: u64) -> Result<(Attempt, Vec<Entry>)> {
         let blob = stored::encode(self)?;
-        let attempt = Attempt { epoch, id: crate::fresh_id(), chunks: blob.len().div_ceil(CHUNK) as u32 };
-        let entry = |(chunk, bytes): (u32, &[u8])| Entry {
+        let attempt = Attempt {
+            epoch,
+            id: crate::fresh_id(),
+            pieces: blob.len().div_ceil(PIECE) as u32,
+            watermark_before: Time::MIN,
+        };
+        let entry = |(piece, bytes): (u32, &[u8])| Entry {
             shelf: Attempt::shelf(epoch),
-            key: attempt.key(chunk),
+            key: attempt.key(piece),
             value: bytes.to_vec(),
         };
-        Ok((attempt, (0..).zip(blob.chunks(CHUNK)).map(entry).collect()))
+        Ok((attempt, (0..).zip(blob.chunks(PIECE)).map(entry).collect()))
     }
 
     pub(crate) async fn read(ledger: &dyn Ledger, attempt: Attempt) -> Result<Self> {
         let mut blob = Vec::new();
-        for chunk in 0..attempt.chunks {
-            let key = attempt.key(chunk);
+        for piece in 0..attempt.pieces {
+            let key = attempt.key(piece);
             let found = ledger.list(&Attempt::shelf(attempt.epoch), &key, 1).await?;
             let entry = found.first().filter(|entry| entry.key == key).ok_or_else(|| {
                 Error::damaged(format!("the ledger has lost the committed outputs of epoch {}", attempt.epoch))
@@ -99,18 +82,31 @@ impl Attempt {
         format!("outputs/{epoch}")
     }
 
-    fn key(self, chunk: u32) -> Vec<u8> {
-        [&self.id.to_be_bytes()[..], &chunk.to_be_bytes()].concat()
+    fn key(self, piece: u32) -> Vec<u8> {
+        key_of([self.id as u64, piece.into()])
     }
 }
 
-fn letters_shelf(position: usize) -> String {
-    format!("dead-letters/{position}")
-}
+impl Boundary {
+    fn entry(&self) -> Result<Entry> {
+        Ok(Entry {
+            shelf: Self::shelf(self.position),
+            key: Self::key(self.clock, self.mark.offset),
+            value: stored::encode(self)?,
+        })
+    }
 
-/// The dead letters of one position, by offset.
-pub(crate) fn dead_letters_of(ledger: Arc<dyn Ledger>, position: usize) -> impl Stream<Item = Result<DeadLetter>> {
-    pages(ledger, letters_shelf(position), Vec::new())
-        .map_ok(|page| stream::iter(page.into_iter().map(|entry| stored::decode(&entry.value))))
-        .try_flatten()
+    /// Where the clock of `position` first reached `time`, which must be the start of a batch.
+    pub(crate) async fn find(ledger: &dyn Ledger, position: usize, time: Time) -> Result<Option<Mark>> {
+        let found = ledger.list(&Self::shelf(position), &Self::key(time, 0), 1).await?;
+        found.first().map(|entry| stored::decode(&entry.value).map(|boundary: Self| boundary.mark)).transpose()
+    }
+
+    fn shelf(position: usize) -> String {
+        format!("boundaries/{position}")
+    }
+
+    fn key(clock: Time, offset: u64) -> Vec<u8> {
+        key_of([clock.millis().abs_diff(Time::MIN.millis()), offset])
+    }
 }

@@ -9,13 +9,13 @@ use super::StorePlan;
 use super::table::{Address, CellTable};
 use crate::codec::{Cells, Value, value};
 use crate::error::{Error, Result};
-use crate::time::{BatchId, Time};
+use crate::time::BatchId;
 
-/// A cache without its value type. An epoch is `add`s, then one `restore`, then `finish`.
+/// A cache without its value type. An epoch is `add`s, then `restore`s, then `finish`.
 pub(crate) trait Cache {
     /// Adds partial sums. Lists in `missing` the cells that may have a value only in the store.
     fn add(&mut self, deltas: &Cells, missing: &mut Cells) -> Result<()>;
-    /// Adds what the store had for the missing cells.
+    /// Adds what the store had for the missing cells. Only a cell's first value counts.
     fn restore(&mut self, stored: &Cells) -> Result<()>;
     /// The new value of each cell that the epoch changed, and how many there are.
     fn finish(&mut self) -> Result<(Cells, usize)>;
@@ -25,19 +25,20 @@ pub(crate) trait Cache {
     fn age(&mut self);
 }
 
-pub(super) fn new<V: Value>(store: &StorePlan, clock: Time) -> Box<dyn Cache> {
+pub(super) fn new<V: Value>(store: &StorePlan, uncached: Uncached) -> Box<dyn Cache> {
     Box::new(Generations::<V> {
         store: store.name.clone(),
         seed: foldhash::fast::RandomState::default(),
         young: CellTable::default(),
         old: CellTable::default(),
         changed: Vec::new(),
-        uncached: Uncached { through: store.schema.batcher.batch_of(clock), last_windows: BTreeMap::new() },
+        uncached,
     })
 }
 
 /// Which cells may be in the store without being in the cache. For all others a read is skipped.
-struct Uncached {
+#[derive(Clone)]
+pub(crate) struct Uncached {
     /// Any cell up to this batch.
     through: BatchId,
     /// In later batches, cells up to the last window that has been evicted.
@@ -46,6 +47,16 @@ struct Uncached {
 
 impl Uncached {
     const MOST_BATCHES: usize = 256;
+
+    /// For online cells, of which the store has none after the batch `last`.
+    pub(crate) fn online(last: Option<BatchId>) -> Self {
+        Self { through: last.unwrap_or(BatchId(i64::MIN)), last_windows: BTreeMap::new() }
+    }
+
+    /// For totals, of which the store has none after the window `last`.
+    pub(crate) fn totals(last: Option<i64>) -> Self {
+        Self { last_windows: last.map(|window| (BatchId(0), window)).into_iter().collect(), ..Self::online(None) }
+    }
 
     #[inline]
     fn may_hold(&self, Address { batch, window, .. }: Address<'_>) -> bool {
@@ -66,6 +77,7 @@ struct Cached<V> {
     /// `None` once it has moved to the young generation.
     total: Option<V>,
     changed: bool,
+    restored: bool,
 }
 
 struct Generations<V> {
@@ -89,7 +101,7 @@ impl<V: Value> Cache for Generations<V> {
                 if total.is_none() && self.uncached.may_hold(address) {
                     missing.push(address.with(&[]));
                 }
-                self.young.insert(hash, address, Cached { total, changed: false })
+                self.young.insert(hash, address, Cached { total, changed: false, restored: false })
             });
             let cached = self.young.value_mut(entry);
             value::add(&mut cached.total, Some(value::decode(delta.value)?), &self.store, delta.key)?;
@@ -106,7 +118,10 @@ impl<V: Value> Cache for Generations<V> {
             let address = Address::from(cell);
             let entry = self.young.find(address.hash(&self.seed), address);
             let entry = entry.ok_or_else(|| Error::damaged("a store returned a cell that was not asked for"))?;
-            let total = &mut self.young.value_mut(entry).total;
+            let Cached { total, restored, .. } = self.young.value_mut(entry);
+            if std::mem::replace(restored, true) {
+                return Ok(());
+            }
             let deltas = total.replace(value::decode(cell.value)?);
             value::add(total, deltas, &self.store, cell.key)
         })

@@ -102,7 +102,10 @@ pub(crate) fn decode_and_push<'a, T>(
     // SAFETY: the event is dropped before `push` returns, and by the argument above neither
     // `format` nor `push` can keep any part of it.
     let (payload, scratch) = unsafe { (stretch(payload), stretch(&scratch)) };
-    let Some(event) = format.decode(payload, scratch)? else { return Ok(()) };
+    let Some(event) = format.decode(payload, scratch)? else {
+        context.blank = true;
+        return Ok(());
+    };
     context.observe(format.time_of(&event, context.time)?);
     push(context, event)
 }

@@ -11,8 +11,8 @@ mod pipeline;
 mod reference;
 mod table;
 
-pub(crate) use cache::Cache;
-pub(crate) use partial::PartialSums;
+pub(crate) use cache::{Cache, Uncached};
+pub(crate) use partial::{PartialSums, Purpose};
 pub(crate) use pipeline::{Context, Feed, Pipeline, Push, Rejection, Wiring, panic_message};
 pub use reference::Reference;
 
@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::value::ValueType;
+use crate::codec::value::{Summation, ValueType};
 use crate::codec::{Value, key};
 use crate::error::{Error, Result};
 use crate::store::Schema;
@@ -71,6 +71,13 @@ pub(crate) struct SpoutPlan {
 /// Encodes a key of some type that is given as JSON.
 type ParseKey = fn(&serde_json::Value) -> Result<Vec<u8>, String>;
 
+/// What the user says of a store before its types are known.
+pub(crate) struct Declared {
+    pub batcher: Batcher,
+    pub starts_now: bool,
+    pub from_history: bool,
+}
+
 pub(crate) struct StorePlan {
     pub name: String,
     pub schema: Schema,
@@ -80,22 +87,21 @@ pub(crate) struct StorePlan {
     pub spouts: Vec<String>,
     parse_key: ParseKey,
     new_partial: fn(&StorePlan) -> partial::Shared,
-    new_cache: fn(&StorePlan, Time) -> Box<dyn Cache>,
+    new_cache: fn(&StorePlan, Uncached) -> Box<dyn Cache>,
 }
 
 impl StorePlan {
     pub(crate) fn of<'a, K: Serialize + Deserialize<'a>, V: Value>(
         name: String,
-        batcher: Batcher,
+        Declared { batcher, starts_now, from_history }: Declared,
         window: Option<Tumbling>,
-        starts_now: bool,
         spouts: Vec<String>,
     ) -> Self {
         let value = ValueType::of::<V>();
         let (shape, sample) = (value.shape.clone(), value.sample.clone());
         Self {
             name,
-            schema: Schema { key: key::shape_of::<K>(), value: shape, sample, window, batcher },
+            schema: Schema { key: key::shape_of::<K>(), value: shape, sample, window, batcher, from_history },
             value,
             starts_now,
             spouts,
@@ -105,9 +111,8 @@ impl StorePlan {
         }
     }
 
-    /// A summer's cache, for a store that has no cell in a batch after that of `clock`.
-    pub(crate) fn cache(&self, clock: Time) -> Box<dyn Cache> {
-        (self.new_cache)(self, clock)
+    pub(crate) fn cache(&self, uncached: Uncached) -> Box<dyn Cache> {
+        (self.new_cache)(self, uncached)
     }
 
     /// Encodes a key that is typed as JSON or as a bare string. Where both fit, JSON wins.
@@ -125,9 +130,16 @@ impl StorePlan {
         })
     }
 
+    pub(crate) fn summation(&self) -> Summation<'_> {
+        Summation { store: &self.name, value: &self.value }
+    }
+
+    pub(crate) fn window_at(&self, window: i64) -> Option<Time> {
+        self.schema.window.map(|_| Time::saturating(window))
+    }
+
     pub(crate) fn row(&self, key: &[u8], window: i64, value: &[u8]) -> Result<Row> {
-        let window = self.schema.window.map(|_| Time::saturating(window));
-        Ok(Row { key: key::to_json(key)?, window, value: (self.value.to_json)(value)? })
+        Ok(Row { key: key::to_json(key)?, window: self.window_at(window), value: (self.value.to_json)(value)? })
     }
 }
 

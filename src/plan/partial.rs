@@ -10,11 +10,28 @@ use serde::Serialize;
 use super::table::{Address, CellTable};
 use super::{Context, Rejection, StorePlan};
 use crate::codec::{Cells, Value, key, value};
-use crate::error::Result;
-use crate::time::{BatchId, Batcher, Time, Tumbling};
+use crate::error::{Error, Result};
+use crate::time::{BatchId, Batcher, Frontier, Time, Tumbling};
+
+/// What a store's pairs are summed for.
+#[derive(Debug, Clone)]
+pub(crate) enum Purpose {
+    /// For online cells, none of them below `floor`. A pair that belongs there joins the floor's
+    /// batch or, in a store with file history, is too late.
+    Online { floor: Frontier },
+    /// For totals. With `times`, only of the events within them.
+    Snapshot { times: Option<Range<Time>> },
+}
+
+impl Purpose {
+    /// For a store that a run passes by.
+    pub(crate) const NONE: Self = Self::Snapshot { times: Some(Time::MIN..Time::MIN) };
+}
 
 /// [`PartialSums`] without its value type.
 pub(super) trait Partial {
+    /// Nothing may be staged at the time.
+    fn set_purpose(&mut self, purpose: Purpose);
     /// Forgets what the record `serial` has staged.
     fn undo(&mut self, serial: u32);
     /// Adds what is staged to the sums, and returns the bytes that they hold.
@@ -42,6 +59,10 @@ pub(crate) struct PartialSums<V> {
     store: String,
     window: Option<Tumbling>,
     batcher: Batcher,
+    from_history: bool,
+    purpose: Purpose,
+    /// The event times that are summed, if not all are.
+    times: Option<Range<Time>>,
     /// The last batch looked up. The next pair is nearly always in it too.
     batch: (Range<Time>, BatchId),
     staged: Vec<Staged<V>>,
@@ -56,6 +77,9 @@ impl<V: Value> PartialSums<V> {
             store: store.name.clone(),
             window: store.schema.window,
             batcher: store.schema.batcher.clone(),
+            from_history: store.schema.from_history,
+            purpose: Purpose::Online { floor: Frontier::START },
+            times: None,
             batch: (Time::MIN..Time::MIN, BatchId(0)),
             staged: Vec::new(),
             staged_keys: Vec::new(),
@@ -67,14 +91,34 @@ impl<V: Value> PartialSums<V> {
 
     #[inline]
     pub(crate) fn stage(&mut self, context: &Context, key: &impl Serialize, value: V) -> Result<(), Rejection> {
+        if self.times.as_ref().is_some_and(|times| !times.contains(&context.time)) {
+            return self.pass_over(context.time);
+        }
         key::encode(key, &mut self.staged_keys).map_err(|error| format!("store `{}`: {error}", self.store))?;
         let Context { serial, time, clock, .. } = *context;
         self.staged.push(Staged { serial, key_end: self.staged_keys.len(), time, clock, value });
         Ok(())
     }
+
+    fn pass_over(&self, time: Time) -> Result<(), Rejection> {
+        match self.purpose {
+            Purpose::Online { .. } => {
+                Err(format!("late: store `{}` has already taken {time} from its file history", self.store).into())
+            }
+            Purpose::Snapshot { .. } => Ok(()),
+        }
+    }
 }
 
 impl<V: Value> Partial for PartialSums<V> {
+    fn set_purpose(&mut self, purpose: Purpose) {
+        self.times = match &purpose {
+            Purpose::Online { floor } => self.from_history.then(|| self.batcher.start_of(floor.0)..Time::MAX),
+            Purpose::Snapshot { times } => times.clone(),
+        };
+        (self.purpose, self.batch) = (purpose, (Time::MIN..Time::MIN, BatchId(0)));
+    }
+
     fn undo(&mut self, serial: u32) {
         while self.staged.pop_if(|staged| staged.serial == serial).is_some() {}
         self.staged_keys.truncate(self.staged.last().map_or(0, |staged| staged.key_end));
@@ -83,9 +127,19 @@ impl<V: Value> Partial for PartialSums<V> {
     fn combine(&mut self) -> Result<usize> {
         let mut key_start = 0;
         for Staged { key_end, time, clock, value, .. } in self.staged.drain(..) {
-            if !self.batch.0.contains(&clock) {
-                let batch = self.batcher.batch_of(clock);
-                self.batch = (self.batcher.span_of(batch), batch);
+            let clock = if self.from_history { time } else { clock };
+            match self.purpose {
+                Purpose::Online { floor } if !self.batch.0.contains(&clock) => {
+                    let batch = self.batcher.batch_of(clock);
+                    self.batch = (self.batcher.span_of(batch), batch.max(floor.0));
+                }
+                Purpose::Snapshot { .. } if time == Time::UNKNOWN && self.window.is_some() => {
+                    return Err(Error::InputLost(format!(
+                        "store `{}` has windows by the time of reading, which only an --archive keeps; use that, or --fold",
+                        self.store
+                    )));
+                }
+                _ => {}
             }
             let key = &self.staged_keys[std::mem::replace(&mut key_start, key_end)..key_end];
             let window = self.window.map_or(0, |window| window.start_of(time).millis());

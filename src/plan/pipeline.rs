@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 use std::sync::Once;
 
-use super::{PartialSums, Plan, partial};
+use super::{PartialSums, Plan, Purpose, partial};
 use crate::codec::{Cells, Value};
 use crate::error::Result;
 use crate::spout::Record;
@@ -41,7 +41,10 @@ pub(crate) struct Context {
     pub time: Time,
     /// The partition's clock, this record included.
     pub clock: Time,
-    now: Time,
+    /// Whether it held no event.
+    pub blank: bool,
+    /// The time of reading.
+    pub now: Time,
 }
 
 impl Context {
@@ -71,6 +74,8 @@ pub(crate) struct Pipeline {
     feeds: Vec<Feed>,
     wiring: Wiring,
     context: Context,
+    /// Whether the records were first read some time ago.
+    pub replaying: bool,
 }
 
 impl Pipeline {
@@ -79,7 +84,22 @@ impl Pipeline {
         let wiring = Wiring { partials: plan.stores.iter().map(|store| (store.new_partial)(store)).collect() };
         let feeds = plan.spouts.iter().map(|spout| (spout.instantiate)(&wiring)).collect();
         let now = Time::now();
-        Self { feeds, wiring, context: Context { serial: 0, time: now, clock: Time::MIN, now } }
+        Self {
+            feeds,
+            wiring,
+            context: Context { serial: 0, time: now, clock: Time::MIN, blank: false, now },
+            replaying: false,
+        }
+    }
+
+    /// Call it only between polls.
+    pub(crate) fn set_purpose(&mut self, store: usize, purpose: Purpose) {
+        self.wiring.partials[store].erased.borrow_mut().set_purpose(purpose);
+    }
+
+    /// What the operators knew of the last record.
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
     }
 
     /// Reads the wall clock, which is too slow to do for each record.
@@ -91,13 +111,13 @@ impl Pipeline {
     /// reason for a dead letter, and leaves nothing of the record counted.
     #[inline]
     pub(crate) fn feed(&mut self, spout: usize, record: &Record<'_>, clock: &mut Time) -> Result<(), String> {
+        let context = &mut self.context;
+        context.serial = context.serial.wrapping_add(1);
+        context.time = record.time.unwrap_or(if self.replaying { Time::UNKNOWN } else { context.now });
+        (context.clock, context.blank) = (*clock, false);
         if let Some(flaw) = record.flaw {
             return Err(flaw.to_owned());
         }
-        let context = &mut self.context;
-        context.serial = context.serial.wrapping_add(1);
-        context.time = record.time.unwrap_or(context.now);
-        context.clock = *clock;
         IN_RECORD.set(true);
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| (self.feeds[spout])(context, record.payload)));
         IN_RECORD.set(false);

@@ -44,7 +44,7 @@ impl Reference {
     /// # Errors
     /// If there is no such spout, or a sum overflows. A record that fails is not an error.
     pub fn feed(&mut self, spout: &str, payload: impl AsRef<[u8]>) -> Result<()> {
-        let record = Record { slot: 0, offset: 0, time: None, payload: payload.as_ref(), flaw: None };
+        let record = Record::plain(0, 0, payload.as_ref());
         self.pipeline.tick();
         self.failures.extend(self.pipeline.feed(self.plan.spout(spout)?, &record, &mut { Time::MIN }).err());
         for (index, (store, totals)) in self.plan.stores.iter().zip(&mut self.totals).enumerate() {

@@ -1,6 +1,5 @@
 //! The settings file.
 
-use std::io::Read;
 use std::num::NonZero;
 use std::path::Path;
 
@@ -18,6 +17,7 @@ struct File {
     spout: Option<toml::Value>,
     store: Option<toml::Value>,
     ledger: Option<String>,
+    archive: Option<String>,
     kafka: Option<toml::Value>,
     cassandra: Option<toml::Value>,
     workers: Option<NonZero<usize>>,
@@ -26,6 +26,7 @@ struct File {
     connect_timeout: Option<String>,
     start: Option<Start>,
     keep_going: Option<bool>,
+    keep_batches: Option<usize>,
 }
 
 impl Settings {
@@ -36,10 +37,7 @@ impl Settings {
     /// since one may hold a secret.
     pub fn read_file(&mut self, path: &Path) -> Result<()> {
         let wrong = |problem: String| Error::Usage(format!("{}: {problem}", path.display()));
-        let mut text = String::new();
-        std::fs::File::open(path)
-            .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text))
-            .map_err(|error| wrong(error.to_string()))?;
+        let text = read_text(path).map_err(|error| wrong(error.to_string()))?;
         let file: File = toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             wrong(format!("line {}: {}", before.matches('\n').count() + 1, error.message()))
@@ -59,11 +57,18 @@ impl Settings {
         self.start = file.start.unwrap_or(self.start);
         self.keep_going = file.keep_going.unwrap_or(self.keep_going);
         self.ledger = file.ledger.map(|url| url.parse()).transpose()?.or(self.ledger.take());
+        self.archive = file.archive.map(|url| url.parse()).transpose()?.or(self.archive.take());
+        self.keep_batches = file.keep_batches.unwrap_or(self.keep_batches);
         self.spouts.overlay(bindings("spout", file.spout)?);
         self.stores.overlay(bindings("store", file.store)?);
         file.kafka.map_or(Ok(()), |table| options(&mut self.kafka, "", table))?;
         file.cassandra.map_or(Ok(()), |table| options(&mut self.cassandra, "", table))
     }
+}
+
+/// A text file in the encoding that its byte-order mark gives, or else in UTF-8.
+pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
+    std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(std::fs::File::open(path)?))
 }
 
 /// `spout = "URL"`, or a table of `NAME = "URL"`.

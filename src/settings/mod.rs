@@ -3,6 +3,7 @@
 mod file;
 mod place;
 
+pub(crate) use place::read_secret;
 pub use place::{Options, Place, Remote};
 
 use std::collections::BTreeMap;
@@ -72,6 +73,8 @@ pub struct Settings {
     pub stores: Bindings,
     /// Where the ledger is kept. By default with the stores.
     pub ledger: Option<Place>,
+    /// Where raw records are kept: a folder or S3.
+    pub archive: Option<Place>,
     /// librdkafka properties for every Kafka place.
     pub kafka: Options,
     /// Options for every Cassandra place.
@@ -90,6 +93,10 @@ pub struct Settings {
     pub until_end: bool,
     /// Whether a run goes on even if nearly every record fails.
     pub keep_going: bool,
+    /// Whether a run goes on past input that is gone before it has been counted.
+    pub accept_loss: bool,
+    /// How many complete batches a run leaves online when it folds the older ones.
+    pub keep_batches: usize,
 }
 
 impl Settings {
@@ -100,15 +107,18 @@ impl Settings {
             spouts: Bindings::default(),
             stores: Bindings::default(),
             ledger: None,
+            archive: None,
             kafka: Options::default(),
             cassandra: Options::default(),
             workers: std::thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN),
             epoch: Duration::from_millis(100),
-            cache_size: 96 << 20,
+            cache_size: 64 << 20,
             connect_timeout: Duration::from_secs(10),
             start: Start::Earliest,
             until_end: false,
             keep_going: false,
+            accept_loss: false,
+            keep_batches: 48,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
@@ -30,11 +30,15 @@ fn fetch(name: &str, value: &str) -> Result<String> {
     match value.split_once(':') {
         Some(("env", variable)) => std::env::var(variable)
             .map_err(|_| Error::Usage(format!("`{name}` is to come from the variable {variable}, which is not set"))),
-        Some(("file", path)) => std::fs::read_to_string(path)
-            .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+        Some(("file", path)) => read_secret(Path::new(path))
             .map_err(|error| Error::Usage(format!("`{name}` is to come from the file {path}: {error}"))),
         _ => Ok(value.to_owned()),
     }
+}
+
+/// A file's text, without the newline that editors add.
+pub(crate) fn read_secret(path: &Path) -> std::io::Result<String> {
+    super::file::read_text(path).map(|text| text.trim_end_matches(['\r', '\n']).to_owned())
 }
 
 impl fmt::Debug for Options {
@@ -61,25 +65,39 @@ pub enum Place {
     Kafka(Remote),
     /// `cassandra://host:port/keyspace`.
     Cassandra(Remote),
+    /// `s3://bucket/prefix`.
+    S3(Remote),
 }
 
 impl FromStr for Place {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.split_once("://") {
+        match text.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?'])) {
             None if text.is_empty() => Err(Error::Usage("a place is empty; give a path or a URL".into())),
+            None if looks_remote(text) && !Path::new(text).exists() => {
+                Err(Error::Usage("a place looks like a URL that lacks its `kafka://`, `cassandra://` or `s3://`; write a path like it as ./PATH".into()))
+            }
             None => Ok(Self::Path(text.into())),
             Some(("file", path)) => Ok(Self::Path(decode(path).into())),
             Some(("kafka", rest)) => Remote::parse(rest, 9092, "kafka://HOST:PORT/TOPIC").map(Self::Kafka),
             Some(("cassandra", rest)) => {
                 Remote::parse(rest, 9042, "cassandra://HOST:PORT/KEYSPACE").map(Self::Cassandra)
             }
+            Some(("s3", rest)) => Remote::parse_bucket(rest).map(Self::S3),
             Some((scheme, _)) => Err(Error::Usage(format!(
-                "`{scheme}://` is not a known kind of place; use a path, kafka:// or cassandra://"
+                "`{scheme}://` is not a known kind of place; use a path, kafka://, cassandra:// or s3://"
             ))),
         }
     }
+}
+
+/// Whether `text` starts like `host:9042` or `kafka:/`, or has options.
+fn looks_remote(text: &str) -> bool {
+    let start = text.split('/').next().unwrap_or_default();
+    let has_port = start.rsplit_once(':').is_some_and(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
+    has_port
+        || (!text.starts_with(['.', '/']) && text.split_once('?').is_some_and(|(_, options)| options.contains('=')))
 }
 
 fn decode(text: &str) -> String {
@@ -87,15 +105,31 @@ fn decode(text: &str) -> String {
 }
 
 impl Remote {
-    /// A message never quotes `text`, which may hold a password.
-    fn parse(text: &str, default_port: u16, form: &str) -> Result<Self> {
-        let wrong = |problem: &str| Error::Usage(format!("a URL {problem}; the form is {form}?OPTION=VALUE&…"));
+    /// Splits `text` into one host, its path and its options. A message never quotes `text`, which
+    /// may hold a password.
+    fn split(text: &str, form: &str) -> Result<Self> {
         let (address, query) = text.split_once('?').unwrap_or((text, ""));
         if address.contains('@') {
-            return Err(wrong("has credentials before its host, where they are given as options"));
+            return Err(malformed("has credentials before its host, where they are given as options", form));
         }
-        let (hosts, name) = address.split_once('/').unwrap_or((address, ""));
-        let name = name.trim_end_matches('/');
+        let mut options = Options::default();
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            let (name, value) =
+                option.split_once('=').ok_or_else(|| malformed("has an option without a value", form))?;
+            options.set(decode(name), decode(value));
+        }
+        match address.split_once('/').unwrap_or((address, "")) {
+            ("", _) => Err(malformed("has no host", form)),
+            (host, path) => Ok(Self { hosts: vec![host.into()], name: decode(path.trim_end_matches('/')), options }),
+        }
+    }
+
+    fn parse_bucket(text: &str) -> Result<Self> {
+        Self::split(text, "s3://BUCKET/PREFIX")
+    }
+
+    fn parse(text: &str, default_port: u16, form: &str) -> Result<Self> {
+        let (Self { hosts, name, options }, wrong) = (Self::split(text, form)?, |problem| malformed(problem, form));
         if name.is_empty() || name.contains(['/', '&', '=', ';']) {
             return Err(wrong("needs one name after its host"));
         }
@@ -107,14 +141,12 @@ impl Remote {
             Some(_) => Ok(host.to_owned()),
             None => Ok(format!("{host}:{default_port}")),
         };
-        let hosts = hosts.split(',').map(with_port).collect::<Result<_>>()?;
-        let mut options = Options::default();
-        for option in query.split('&').filter(|option| !option.is_empty()) {
-            let (name, value) = option.split_once('=').ok_or_else(|| wrong("has an option without a value"))?;
-            options.set(decode(name), decode(value));
-        }
-        Ok(Self { hosts, name: decode(name), options })
+        Ok(Self { hosts: hosts.concat().split(',').map(with_port).collect::<Result<_>>()?, name, options })
     }
+}
+
+fn malformed(problem: &str, form: &str) -> Error {
+    Error::Usage(format!("a URL {problem}; the form is {form}?OPTION=VALUE&…"))
 }
 
 impl fmt::Display for Remote {
@@ -129,6 +161,7 @@ impl fmt::Display for Place {
             Self::Path(path) => path.display().fmt(f),
             Self::Kafka(remote) => write!(f, "kafka://{remote}"),
             Self::Cassandra(remote) => write!(f, "cassandra://{remote}"),
+            Self::S3(remote) => write!(f, "s3://{remote}"),
         }
     }
 }

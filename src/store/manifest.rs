@@ -1,63 +1,20 @@
-//! What a store was made for, kept with the store so that other code cannot write into it.
+//! What a store was made for and what has been published in it. It is kept with the store.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Store, Table};
-use crate::codec::value::ValueType;
-use crate::codec::{Shape, stored};
+use super::{Schema, Store, Table};
+use crate::codec::stored;
 use crate::error::{Error, Result};
 use crate::register::{self, Certainty, Versioned};
-use crate::time::{Batcher, Time, Tumbling};
+use crate::retry;
+use crate::time::{Frontier, Time};
 
-/// What a topology says of one of its stores.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Schema {
-    pub key: Shape,
-    pub value: Shape,
-    #[serde(with = "serde_bytes")]
-    pub sample: Option<Vec<u8>>,
-    pub window: Option<Tumbling>,
-    pub batcher: Batcher,
-}
-
-impl Schema {
-    /// Refuses code that cannot read what was stored under `self`.
-    pub(crate) fn check_readable(&self, store: &str, code: &Schema, value: &ValueType) -> Result<()> {
-        let windows = |schema: &Schema| schema.window.map_or("no windows".into(), |window| window.to_string());
-        if !code.key.holds(&self.key, false) {
-            return Err(changed(store, format!("keys of {}", self.key), &code.key));
-        }
-        if !code.value.holds(&self.value, true) {
-            return Err(changed(store, format!("values of {}", self.value), &code.value));
-        }
-        if code.window != self.window {
-            return Err(changed(store, windows(self), windows(code)));
-        }
-        match self.sample.as_deref().map(value.to_json) {
-            Some(Err(Error::Damaged(cause))) => Err(Error::Mismatch(format!(
-                "store `{store}` holds values that this code cannot read ({cause}); mark a new field `#[serde(default)]`"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    /// Refuses a batcher that would renumber the batches up to `clock`.
-    pub(crate) fn check_batcher(&self, store: &str, code: &Schema, clock: Time) -> Result<()> {
-        if code.batcher.extends(&self.batcher, clock) {
-            return Ok(());
-        }
-        Err(Error::Mismatch(format!(
-            "store `{store}` has {}, but this code has {}; change over with `OLD.until(TIME, NEW)` at a time after \
-             {clock}, or give the store a new name",
-            self.batcher, code.batcher
-        )))
-    }
-}
-
-fn changed(store: &str, was: String, now: impl std::fmt::Display) -> Error {
-    Error::Mismatch(format!(
-        "store `{store}` has {was}, but this code has {now}; change the code back, or give the store a new name"
-    ))
+/// A point in a partition.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub offset: u64,
+    /// How many records came before it. A replay that finds fewer has lost some.
+    pub records: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -66,20 +23,78 @@ pub(crate) struct Manifest {
     pub ledger: i64,
     pub schema: Schema,
     pub online: Table,
-    /// The offsets at which the store began, by position number. Later partitions are whole.
-    pub began: Vec<u64>,
-    /// Whether input from before `began` is missing from the totals against the user's wish.
-    pub incomplete: bool,
+    /// Where the store began, by position number. Later partitions are whole.
+    pub began: Vec<Mark>,
+    /// If input from before `began` is missing against the user's wish, the greatest clock by then.
+    pub incomplete: Option<Time>,
+    pub snapshot: Option<Snapshot>,
+    /// The unpublished attempts at the next snapshot. Only one that is listed here can be published.
+    pub attempts: Vec<Attempt>,
+    /// Tables that nothing refers to, until they have been deleted.
+    pub garbage: Vec<Table>,
+}
+
+/// The totals of all batches below a frontier. Its cells have batch 0.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    /// The id of the attempt that was published.
+    pub id: i64,
+    /// Counts the publications.
+    pub sequence: u64,
+    pub frontier: Frontier,
+    /// Where its input ended, by position number.
+    pub reached: Vec<Mark>,
+    pub base: Table,
+    /// The totals that the last attempt changed, until they have been copied into the base.
+    pub overlay: Option<Table>,
+    /// No total lies in a later window.
+    pub last_window: i64,
+    /// The attempts that found dead letters of their own.
+    pub letters: Vec<i64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Attempt {
+    pub table: Table,
+    pub rebuilds: bool,
+    /// When it last showed life. Others yield to a live one, though only to spare its work.
+    pub seen: Time,
 }
 
 impl Manifest {
+    pub(crate) fn frontier(&self) -> Frontier {
+        self.snapshot.as_ref().map_or(Frontier::START, |snapshot| snapshot.frontier)
+    }
+
     pub(crate) async fn read(place: &dyn Store, store: &str, certainty: Certainty) -> Result<Option<Versioned<Self>>> {
         register::read(place, &register_of(store), certainty).await
+    }
+
+    /// The manifest of a store that must exist.
+    pub(crate) async fn current(place: &dyn Store, store: &str, certainty: Certainty) -> Result<Versioned<Self>> {
+        Self::read(place, store, certainty).await?.ok_or_else(|| {
+            Error::NotFound(format!(
+                "no run has created store `{store}` there; `run` it first, or check --store and --deployment"
+            ))
+        })
     }
 
     /// Replaces the manifest of version `expected`, and says whether it did.
     pub(crate) async fn swap(&self, place: &dyn Store, store: &str, expected: u64) -> Result<bool> {
         register::swap_surely(place, &register_of(store), expected, &stored::encode(self)?).await
+    }
+
+    /// Applies `change` to the latest manifest, and returns the result. A swap that seems lost may
+    /// have won, so `change` must leave alone a manifest that it has already changed.
+    pub(crate) async fn update(place: &dyn Store, store: &str, change: impl Fn(&mut Self)) -> Result<Self> {
+        loop {
+            let found = retry::forever(|| Self::current(place, store, Certainty::Settled)).await?;
+            let mut changed = found.value.clone();
+            change(&mut changed);
+            if changed == found.value || changed.swap(place, store, found.version).await? {
+                return Ok(changed);
+            }
+        }
     }
 }
 

@@ -1,9 +1,12 @@
 //! Where sums are kept. Uses `codec`, `time` and `register`.
 
 mod manifest;
+mod schema;
 
-pub(crate) use manifest::{Manifest, Schema};
+pub(crate) use manifest::{Attempt, Manifest, Mark, Snapshot};
+pub(crate) use schema::Schema;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,23 +16,29 @@ use crate::codec::key;
 pub use crate::codec::{Cell, Cells};
 use crate::error::Result;
 use crate::register::Registers;
-use crate::time::{BatchId, Frontier, Time};
+use crate::time::{BatchId, Frontier};
 
 /// A set of cells in a store. Nothing has to be created before it is written to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Table {
     /// Drawn at random.
     pub id: i64,
-    /// When it was made. Writes are stamped from here on.
-    pub created: Time,
     /// How many parts its keys are hashed into.
     pub buckets: u16,
+    /// Whether it holds online cells. Otherwise it holds totals, whose batch is always 0.
+    pub batched: bool,
 }
 
 impl Table {
-    /// A new, empty table.
-    pub fn new(buckets: u16) -> Self {
-        Self { id: crate::fresh_id(), created: Time::now(), buckets }
+    /// A new, empty table for online cells.
+    pub fn online(buckets: u16) -> Self {
+        Self { id: crate::fresh_id(), buckets, batched: true }
+    }
+
+    /// A new, empty table for totals, which is scanned in the same order as this one.
+    #[must_use]
+    pub fn for_totals(&self) -> Self {
+        Self { id: crate::fresh_id(), buckets: self.buckets, batched: false }
     }
 
     /// The bucket that holds `key`.
@@ -61,6 +70,13 @@ pub struct Bookmark {
     pub key: Vec<u8>,
 }
 
+impl Bookmark {
+    /// The earlier end of two pages.
+    pub(crate) fn earlier(a: Option<Self>, b: Option<Self>) -> Option<Self> {
+        a.into_iter().chain(b).min()
+    }
+}
+
 /// Part of a scan.
 #[derive(Debug, Clone, Default)]
 pub struct Page {
@@ -68,6 +84,17 @@ pub struct Page {
     pub cells: Cells,
     /// Where the part ends, inclusive; `None` if it reaches the end of the table.
     pub through: Option<Bookmark>,
+}
+
+impl Page {
+    /// The cells of a table like `table` up to `through`, which is no later than the page's end.
+    pub(crate) fn cells_through(&self, table: Table, through: Option<&Bookmark>) -> Result<Vec<Cell<'_>>> {
+        let mut cells = Cells::unpack([&self.cells])?;
+        if let Some(end) = through.filter(|end| self.through.as_ref() != Some(end)) {
+            cells.retain(|cell| (table.bucket_of(cell.key), cell.key) <= (end.bucket, &end.key));
+        }
+        Ok(cells)
+    }
 }
 
 /// A place that keeps cells. It sees keys and values only as bytes.
@@ -80,15 +107,26 @@ pub trait Store: Registers {
     /// epoch, so repeating it is harmless.
     async fn write(&self, table: Table, epoch: u64, cells: Arc<[Cells]>) -> Result<()>;
 
-    /// What has been written.
+    /// What has been written to a table of online cells.
     async fn written(&self, table: Table) -> Result<Written>;
 
     /// Those of the `wanted` cells that exist, with their values, in any order.
     async fn load(&self, table: Table, wanted: Arc<Cells>) -> Result<Cells>;
 
-    /// Every cell of `key` that `from` does not cover, in any order.
-    async fn read(&self, table: Table, from: Frontier, key: &[u8]) -> Result<Cells>;
+    /// The cells of `key` in `windows` that `from` does not cover, in any order. Cells of other
+    /// windows may come along.
+    async fn read(&self, table: Table, from: Frontier, key: &[u8], windows: RangeInclusive<i64>) -> Result<Cells>;
 
     /// The next keys after `after`, with their cells that `from` does not cover.
     async fn scan(&self, table: Table, from: Frontier, after: &Bookmark) -> Result<Page>;
+
+    /// Deletes the batches that `frontier` covers. Repeating their writes does not bring them back.
+    async fn drop_below(&self, table: Table, frontier: Frontier) -> Result<()>;
+
+    /// Writes all totals of `overlay`, which is the newer table, into `base` as its `epoch`. The
+    /// overlay may lose its totals, but only once the base has all of them.
+    async fn absorb(&self, base: Table, epoch: u64, overlay: Table) -> Result<()>;
+
+    /// Deletes a table of totals. Later writes to it are ignored.
+    async fn delete(&self, table: Table) -> Result<()>;
 }

@@ -21,6 +21,9 @@ impl Frontier {
     /// The frontier that covers nothing.
     pub const START: Self = Self(BatchId(i64::MIN));
 
+    /// The frontier that covers everything.
+    pub const END: Self = Self(BatchId(i64::MAX));
+
     /// Whether `batch` lies below the frontier.
     pub fn covers(self, batch: BatchId) -> bool {
         batch < self.0

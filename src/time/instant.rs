@@ -32,6 +32,9 @@ impl Time {
     /// The last instant that every time zone can show, late in the year 9999.
     pub const MAX: Self = Self(253_402_207_200_000);
 
+    /// Stands for the time at which a line was first read, which a replay cannot know.
+    pub(crate) const UNKNOWN: Self = Self(i64::MIN);
+
     /// The time at `millis` since 1970.
     ///
     /// # Errors

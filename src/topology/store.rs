@@ -6,27 +6,36 @@ use serde::{Deserialize, Serialize};
 
 use super::Stream;
 use crate::codec::Value;
-use crate::plan::{StorePlan, graph};
+use crate::plan::{Declared, StorePlan, graph};
 use crate::time::{Batcher, Tumbling};
 
 /// A declared store, waiting for the stream that is summed into it.
 #[must_use = "pass the store to `sum_by_key`"]
 pub struct StoreSpec<'a> {
     step: usize,
-    batcher: Batcher,
-    starts_now: bool,
+    declared: Declared,
     topology: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
 impl StoreSpec<'_> {
     pub(super) fn new(step: usize, batcher: Batcher) -> Self {
-        Self { step, batcher, starts_now: false, topology: PhantomData }
+        Self { step, declared: Declared { batcher, starts_now: false, from_history: false }, topology: PhantomData }
     }
 
     /// Says that a store which is added to a running deployment is meant to count only from then
     /// on. Without this, reads refuse its short totals.
-    pub fn starting_now(self) -> Self {
-        Self { starts_now: true, ..self }
+    pub fn starting_now(mut self) -> Self {
+        self.declared.starts_now = true;
+        self
+    }
+
+    /// Makes the user's own log files the authority for past batches, through `offline --history`.
+    ///
+    /// The store then batches by each event's own time and never folds. An event for a batch that
+    /// has been published is a dead letter.
+    pub fn with_file_history(mut self) -> Self {
+        self.declared.from_history = true;
+        self
     }
 }
 
@@ -57,7 +66,7 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Windowed<'a, K, V> {
         let draft = &mut *self.pairs.draft.borrow_mut();
         let spouts = graph::spouts_of(&draft.steps, self.pairs.step);
         let step = &mut draft.steps[store.step];
-        let plan = StorePlan::of::<K, V>(step.name.clone(), store.batcher, self.window, store.starts_now, spouts);
+        let plan = StorePlan::of::<K, V>(step.name.clone(), store.declared, self.window, spouts);
         let schema = &plan.schema;
         let windows = schema.window.map(|window| format!(", {window}")).unwrap_or_default();
         step.inputs.push(self.pairs.step);

@@ -54,7 +54,7 @@ async fn a_record_counts_in_all_branches_or_in_none() {
 async fn the_wrong_format_stops_the_run_and_spends_no_input() {
     for count in [1, 5000] {
         let site = Site::embedded();
-        site.append("in", "plain words\n".repeat(count));
+        site.append("in", "plain words\n\n".repeat(count));
         let mistaken = Plan::new(|t| {
             t.spout("lines", json(|_: &&str| RecordTime))
                 .map(|word| (word, 1u64))

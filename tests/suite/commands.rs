@@ -43,7 +43,8 @@ fn windows_status_and_dead_letters_are_shown() {
     assert_eq!(fields, [json!("events"), json!(0), json!(view("a", 0).len() + 1), json!("oops")]);
     assert_eq!(letters[1]["payload_base64"], "/w==");
 
-    site.append("in", "12345\n");
+    site.append("in", "123\n");
+    site.append("new", "4\n");
     let status = site.call("adstats", &["status", "--json", "--spout", "input"]).ok().json().remove(0);
     assert_eq!(
         (&status["stores"]["views"]["frontier"], &status["stores"]["views"]["online_batches"]),
@@ -74,11 +75,11 @@ async fn an_interrupt_commits_and_exits() {
     let site = Site::embedded();
     let mut running = site.spawn("wordcount", &["run", "--spout", "-", "--epoch", "1m"]);
     // The write returns only once nearly all of it has been read.
-    running.child.stdin.as_mut().unwrap().write_all(format!("a\n{}", " \n".repeat(1 << 20)).as_bytes()).unwrap();
+    running.child.stdin.as_mut().unwrap().write_all("a\n".repeat(400_000).as_bytes()).unwrap();
     assert_eq!(counts(&site.deploy(&wordcount())).await, "");
     running.signal(Signal::SIGINT);
     assert!(running.end().await.success());
-    assert_eq!(counts(&site.deploy(&wordcount())).await, "a=1");
+    assert_eq!(counts(&site.deploy(&wordcount())).await, "a=400000");
 }
 
 #[test]
@@ -117,6 +118,9 @@ fn each_mistake_gets_one_clear_line() {
         ("run --spout input --spout input", "binds one name both"),
         ("run --spout kafak://x/y", "`kafak://` is not a known kind"),
         ("run --spout kafka://me:hunter2@CLOSED/t", "credentials before its host"),
+        ("run --spout kafka:/CLOSED/t?sasl.password=hunter2", "looks like a URL"),
+        ("run --spout input --store CLOSED/k?password=hunter2", "looks like a URL"),
+        ("run kafka://CLOSED/t?sasl.password=hunter2", "unexpected argument"),
         ("run --spout kafka://CLOSED", "needs one name"),
         ("run --spout kafka://CLOSED/t?sasl.pasword=hunter2", "sasl.pasword"),
         ("run --spout kafka://CLOSED/t?sasl.password=env:UNSET_HERE", "UNSET_HERE, which is not set"),

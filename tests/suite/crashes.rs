@@ -24,14 +24,14 @@ async fn await_owner(site: &Site, instance: &Running) {
 
 /// Each round adds input, starts an instance, and ends it at a random moment of its work.
 async fn survive(site: &Site, spout: &str, ledger: &str, rounds: usize, add: impl Fn(&[String])) {
-    let seed = std::env::var("SUMMERHOUSE_TEST_SEED").map_or(5, |seed| seed.parse().unwrap());
+    let seed = seed();
     let mut random = fastrand::Rng::with_seed(seed);
     let views = messy_views(&mut random, 8000 * rounds as i64);
     let reader = site.deploy_with(&adstats(), |settings| {
         settings.spouts.default = None;
         settings.ledger = ledger.parse().ok();
     });
-    let (mut sleeper, mut cut_short) = (None::<Running>, 0);
+    let (mut sleeper, mut cut_short, mut fenced) = (None::<Running>, 0, 0);
     for (round, more) in views.chunks(8000).enumerate() {
         add(more);
         let (workers, cache) = (random.u8(1..=4).to_string(), ["16KiB", "64MiB"][random.usize(..2)]);
@@ -62,6 +62,7 @@ async fn survive(site: &Site, spout: &str, ledger: &str, rounds: usize, add: imp
         sleep(Duration::from_millis(random.u64(..40))).await;
         assert!(!instance.has_ended() || sleeper.is_some(), "seed {seed}: {}", instance.log());
         if let Some(mut old) = sleeper.take().filter(|_| !instance.log().contains("write lock")) {
+            fenced += 1;
             assert!(!old.end().await.success());
             assert_says(old.log(), "another instance has taken this deployment over");
         }
@@ -74,6 +75,7 @@ async fn survive(site: &Site, spout: &str, ledger: &str, rounds: usize, add: imp
         cut_short += usize::from(records().await < 8000 * (round as u64 + 1));
     }
     drop(sleeper);
+    assert!(fenced > 0 || site.is_embedded(), "seed {seed}: no old instance woke after a takeover");
     assert!(cut_short > 0, "seed {seed}: no instance was stopped in the middle of its work");
     site.call("adstats", &["run", "--until-end", "--spout", spout, "--ledger", ledger]).ok();
     assert!(

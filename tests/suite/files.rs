@@ -121,7 +121,7 @@ async fn rotation_during_a_run_loses_nothing() {
         await_counts(&deployment, "a=1 b=1 c=1").await;
 
         fs::copy(site.input("app.log"), site.input("app.log.1")).unwrap();
-        tokio::time::sleep(Duration::from_millis(1200)).await;
+
         fs::write(site.input("app.log"), "d d\n").unwrap();
         await_counts(&deployment, "a=1 b=1 c=1 d=2").await;
     })
@@ -182,4 +182,68 @@ async fn starting_at_the_latest_holds_for_the_first_run_only() {
     site.append("old", "b\n");
     site.append("new", "c\n");
     assert_eq!(run().await, "b=1 c=1");
+}
+
+#[tokio::test]
+async fn a_file_is_known_again_under_any_rotated_name() {
+    let (site, long) = (Site::embedded(), "long ".repeat(300) + "\n");
+    site.append("app.log", "new\n");
+    site.append("app.log.1", "old\n");
+    site.append("web.log", &long);
+    assert_eq!(count(&site).await, "long=300 new=1 old=1");
+    site.append("app.log.2.gz", gzip("old\n"));
+    site.append("web-2027-01-02.txt", long + "tail\n");
+    ["app.log.1", "web.log"].iter().for_each(|name| fs::remove_file(site.input(name)).unwrap());
+    assert_eq!(count(&site).await, "long=300 new=1 old=1 tail=1");
+}
+
+#[tokio::test]
+async fn a_single_file_that_is_rotated_away_is_read_to_its_end() {
+    let site = Site::embedded();
+    let deployment =
+        site.deploy_with(&wordcount(), |settings| settings.spouts.default = Some(Place::Path(site.input("app.log"))));
+    site.append("app.log", "a\n");
+    finish(&deployment).await.unwrap();
+    site.append("app.log", "b\n");
+    fs::rename(site.input("app.log"), site.input("app.log.1")).unwrap();
+    site.append("app.log", "c\n");
+    finish(&deployment).await.unwrap();
+    assert_eq!(counts(&deployment).await, "a=1 b=1 c=1");
+}
+
+#[tokio::test]
+async fn an_edit_near_the_start_is_refused_until_the_file_is_renamed() {
+    let (site, body) = (Site::embedded(), lines((0..500).map(|line| format!("{}word", " ".repeat(line % 17)))));
+    site.append("book", format!("teh\n{body}"));
+    count(&site).await;
+    fs::write(site.input("book"), format!("the very\n{body}")).unwrap();
+    assert_fails(site.run(&wordcount()).await, "give it another name");
+    fs::rename(site.input("book"), site.input("revised")).unwrap();
+    assert_eq!(count(&site).await, "teh=1 the=1 very=1 word=1000");
+}
+
+#[tokio::test]
+async fn a_line_that_is_being_written_is_left_for_the_next_run() {
+    let site = Site::embedded();
+    let mut log = fs::File::create(site.input("log")).unwrap();
+    log.write_all(b"a\nhal").unwrap();
+    assert_eq!(count(&site).await, "a=1");
+    log.write_all(b"ves\n").unwrap();
+    assert_eq!(count(&site).await, "a=1 halves=1");
+}
+
+#[tokio::test]
+async fn a_file_that_goes_unread_stops_the_run_until_the_loss_is_accepted() {
+    let site = Site::embedded();
+    site.append("bad.gz", &gzip("x\n")[..12]);
+    assert_fails(site.run(&wordcount()).await, "cut short");
+    fs::remove_file(site.input("bad.gz")).unwrap();
+    site.append("log", "a\nunfinished");
+    let deployment = following(&site);
+    during(&deployment, await_counts(&deployment, "a=1")).await;
+
+    fs::remove_file(site.input("log")).unwrap();
+    assert_fails(site.run(&wordcount()).await, "--accept-loss");
+    finish(&site.deploy_with(&wordcount(), |settings| settings.accept_loss = true)).await.unwrap();
+    assert_eq!(count(&site).await, "a=1");
 }

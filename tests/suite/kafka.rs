@@ -120,7 +120,10 @@ async fn new_partitions_are_found_and_empty_ones_do_not_pin_the_watermark() {
         .await;
         topic.grow(3).await;
         topic.send([view("a", 1), view("a", 2), view("a", 3)]);
-        eventually("all partitions were read", async || dump(&reader, "views").await[0].value == "3").await;
+        eventually("all partitions were read", async || {
+            dump(&reader, "views").await.first().is_some_and(|row| row.value == "3")
+        })
+        .await;
     })
     .await;
     assert_eq!(reader.status().await.unwrap().watermark, Some(at(25_000)));
@@ -150,10 +153,12 @@ async fn lost_input_stops_the_run() {
     topic.send(["b"; 10]);
     topic.expire(Offset::Offset(15)).await;
     assert_fails(count(&site, &topic.url()).await, "no longer has offset 10");
+    finish(&deploy(&site, &wordcount(), &topic.url(), |settings| settings.accept_loss = true)).await.unwrap();
+    assert_eq!(count(&site, &topic.url()).await.unwrap(), "a=10 b=5");
     topic.recreate().await;
     for more in [3, 30] {
         topic.send(vec!["c"; more]);
         assert_fails(count(&site, &topic.url()).await, "it was recreated");
     }
-    assert_eq!(counts(&site.deploy(&wordcount())).await, "a=10");
+    assert_eq!(counts(&site.deploy(&wordcount())).await, "a=10 b=5");
 }

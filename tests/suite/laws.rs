@@ -74,18 +74,24 @@ pub(crate) fn random_settings(site: &Site, random: &mut Rng, settings: &mut Sett
     settings.workers = random.usize(1..=4).try_into().unwrap();
     settings.cache_size = 1 << random.u32(10..22);
     settings.epoch = Duration::from_millis(1);
+    settings.keep_batches = [0, 5, 48][random.usize(..3)];
 }
 
 async fn random_graphs_equal_the_reference(site: Site) {
-    for seed in 0..if site.is_embedded() { 40 } else { 6 } {
+    for seed in 0..if site.is_embedded() { 30 } else { 4 } {
         let site = site.another();
         let mut random = Rng::with_seed(seed);
         let (plan, stores) = random_plan(&mut random);
         let mut reference = Reference::new(&plan);
-        for round in 0..3 {
+        for round in 0..4 {
             add_events(&site, &mut random, &mut reference, round * 30_000);
             let deployment = site.deploy_with(&plan, |settings| random_settings(&site, &mut random, settings));
             finish(&deployment).await.unwrap();
+            let method = [Method::Recompute, Method::Fold, Method::Rebuild][random.usize(..3)];
+            let until = random.bool().then(|| at(random.i64(0..100_000)));
+            if random.u8(..4) > 0 {
+                deployment.offline(&Offline { until, ..by(method) }).await.unwrap();
+            }
             for store in &stores {
                 assert_eq!(
                     dump(&deployment, store).await,

@@ -6,14 +6,19 @@
 #[macro_use]
 mod support;
 
+mod archive;
 mod bad_input;
 mod builder;
 mod commands;
 mod crashes;
 mod files;
+mod history;
+mod interleaving;
 mod kafka;
 mod laws;
 mod manifests;
+mod offline;
+mod reads;
 mod security;
 mod stores;
 mod time;

@@ -65,7 +65,7 @@ fn random_cells(random: &mut fastrand::Rng, count: usize) -> Model {
 
 async fn reads_agree_with_a_model(site: Site) {
     let (store, mut random, mut model) = (site.database().await.store, fastrand::Rng::with_seed(4), Model::new());
-    let (table, neighbour) = (Table::new(store.buckets()), Table::new(store.buckets()));
+    let (table, neighbour) = (Table::online(store.buckets()), Table::online(store.buckets()));
     write(&*store, neighbour, 1, &random_cells(&mut random, 100)).await;
     for epoch in 1..=70 {
         let cells = random_cells(&mut random, [1, 20, 2000][epoch as usize % 7 % 3]);
@@ -76,18 +76,18 @@ async fn reads_agree_with_a_model(site: Site) {
         let loaded = store.load(table, Arc::new(pack(&wanted))).await.unwrap();
         assert_eq!(unpack(&loaded), only(&model, |address| wanted.contains_key(address)));
         let (key, from) = (format!("key {}", random.u32(..410)).into_bytes(), random.i64(-50..3));
-        let read = store.read(table, Frontier(BatchId(from)), &key).await.unwrap();
+        let read = store.read(table, Frontier(BatchId(from)), &key, i64::MIN..=i64::MAX).await.unwrap();
         assert_eq!(unpack(&read), only(&model, |address| address.0 == key && address.2 >= from));
     }
     assert_eq!(scan(&*store, table, Frontier::START).await, model);
     assert_eq!(scan(&*store, table, Frontier(BatchId(1))).await, only(&model, |address| address.2 >= 1));
     let written = store.written(table).await.unwrap();
     assert_eq!((written.epoch, written.batches), (70, [-40, -1, 0, 1, 77].map(BatchId).into()));
-    assert_eq!(store.written(Table::new(1)).await.unwrap(), Default::default());
+    assert_eq!(store.written(Table::online(1)).await.unwrap(), Default::default());
 }
 
 async fn a_straggler_cannot_undo_a_later_write(site: Site) {
-    let (store, table) = (site.database().await.store, Table::new(4));
+    let (store, table) = (site.database().await.store, Table::online(4));
     let cell = |value| Model::from([((b"k".to_vec(), 0, 0), vec![value])]);
     for (epoch, value) in [(1, 9), (2, 3), (1, 9), (2, 3), (1, 9)] {
         write(&*store, table, epoch, &cell(value)).await;
@@ -97,7 +97,7 @@ async fn a_straggler_cannot_undo_a_later_write(site: Site) {
 }
 
 async fn large_keys_values_and_rows_come_back_whole(site: Site) {
-    let (store, table) = (site.database().await.store, Table::new(1));
+    let (store, table) = (site.database().await.store, Table::online(1));
     let mut model = Model::from([
         ((vec![0; 32 << 10], 0, 0), vec![1; 2 << 20]),
         ((b"'; --".to_vec(), i64::MIN, i64::MAX), vec![0]),
@@ -106,7 +106,38 @@ async fn large_keys_values_and_rows_come_back_whole(site: Site) {
     model.extend((0..10_000u32).map(|key| ((key.to_le_bytes().into(), 0, 0), vec![8; 100])));
     write(&*store, table, 1, &model).await;
     assert!(scan(&*store, table, Frontier::START).await == model);
-    assert_eq!(store.read(table, Frontier::START, b"wide").await.unwrap().iter().count(), 30_000);
+    assert_eq!(store.read(table, Frontier::START, b"wide", i64::MIN..=i64::MAX).await.unwrap().iter().count(), 30_000);
+}
+
+async fn dropped_batches_stay_dropped(site: Site) {
+    let (store, mut random) = (site.database().await.store, fastrand::Rng::with_seed(5));
+    let (table, cells) = (Table::online(store.buckets()), random_cells(&mut random, 500));
+    write(&*store, table, 1, &cells).await;
+    for frontier in [-1, 1, 78] {
+        store.drop_below(table, Frontier(BatchId(frontier))).await.unwrap();
+        write(&*store, table, 1, &cells).await;
+        assert_eq!(scan(&*store, table, Frontier::START).await, only(&cells, |address| address.2 >= frontier));
+        assert!(store.written(table).await.unwrap().batches.iter().all(|batch| batch.0 >= frontier));
+    }
+}
+
+async fn an_overlay_is_absorbed_once_and_a_deleted_table_stays_empty(site: Site) {
+    let (store, mut random) = (site.database().await.store, fastrand::Rng::with_seed(6));
+    let (base, mut model, mut overlays) = (Table::online(3).for_totals(), Model::new(), Vec::new());
+    for epoch in 1..=15 {
+        let (overlay, totals) = (base.for_totals(), only(&random_cells(&mut random, 2000), |address| address.2 == 0));
+        write(&*store, overlay, 1, &totals).await;
+        store.absorb(base, epoch, overlay).await.unwrap();
+        model.extend(totals);
+        overlays.push(overlay);
+    }
+    store.absorb(base, 1, overlays[0]).await.unwrap();
+    assert_eq!(scan(&*store, base, Frontier::START).await, model);
+    let narrow = store.read(base, Frontier::START, b"key 7", -1..=1).await.unwrap();
+    assert_eq!(unpack(&narrow), only(&model, |address| address.0 == b"key 7" && (-1..=1).contains(&address.1)));
+    store.delete(base).await.unwrap();
+    write(&*store, base, 99, &model).await;
+    assert_eq!(scan(&*store, base, Frontier::START).await, Model::new());
 }
 
 async fn one_of_many_racing_swaps_wins(site: Site) {
@@ -144,6 +175,8 @@ on_both_stores!(
     reads_agree_with_a_model,
     a_straggler_cannot_undo_a_later_write,
     large_keys_values_and_rows_come_back_whole,
+    dropped_batches_stay_dropped,
+    an_overlay_is_absorbed_once_and_a_deleted_table_stays_empty,
     one_of_many_racing_swaps_wins,
     shelves_list_in_order_until_cleared,
 );

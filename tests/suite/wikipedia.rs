@@ -48,3 +48,59 @@ async fn public_data_from_kafka_into_cassandra() {
     site.call("wikipedia", &["run", "--until-end", "--spout", &topic.url()]).ok();
     check_figures(&site);
 }
+
+/// Goes through every offline state, and checks the figures in each.
+async fn figures_hold_in_every_state(site: Site, spout: &str) {
+    let call = |args: &[&str]| site.call("wikipedia", &[args, &["--spout", spout]].concat()).ok();
+    let check = async |most_online: usize| {
+        check_figures(&site);
+        let store = call(&["status", "--json"]).json()[0]["stores"]["pages"].clone();
+        let batches = site.online_batches_seen_directly().await;
+        assert!(batches.iter().all(|batch| Some(*batch) >= store["frontier"].as_i64()), "{batches:?} outlive {store}");
+        assert!(
+            batches.len() <= most_online && store["online_batches"] == batches.len(),
+            "{batches:?} against {store}"
+        );
+    };
+    call(&["run", "--until-end"]);
+    check(22).await;
+    call(&["offline", "--until", "2016-06-27T06:30:00Z"]);
+    check(16).await;
+    call(&["offline", "--fold", "--until", "2016-06-27T12:00:00Z"]);
+    check(10).await;
+    call(&["offline"]);
+    check(1).await;
+    assert_eq!(call(&["offline", "--rebuild", "--dry-run"]).json()[0]["changes"]["keys"], 0);
+    call(&["offline", "--rebuild"]);
+    check(0).await;
+}
+
+fn in_order_and_shuffled() -> [Vec<String>; 2] {
+    let mut shuffled = edits();
+    fastrand::Rng::with_seed(7).shuffle(&mut shuffled);
+    [edits(), shuffled]
+}
+
+#[tokio::test]
+#[ignore = "needs the edits: set SUMMERHOUSE_TEST_DATA and run scripts/test"]
+async fn public_data_offline_on_the_embedded_store() {
+    for edits in in_order_and_shuffled() {
+        let site = Site::embedded();
+        site.append("edits", lines(edits));
+        figures_hold_in_every_state(site, "input").await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the edits: set SUMMERHOUSE_TEST_DATA and run scripts/test"]
+async fn public_data_offline_on_cassandra() {
+    for edits in in_order_and_shuffled() {
+        let (topic, keyspace) = (Topic::new(4).await, fresh_name().replace('-', "_"));
+        topic.send(edits);
+        figures_hold_in_every_state(
+            Site { store: format!("cassandra://{}/{keyspace}", host()), ..Site::embedded() },
+            &topic.url(),
+        )
+        .await;
+    }
+}

@@ -6,9 +6,8 @@ mod schema;
 mod session;
 mod store;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use self::config::Config;
@@ -16,12 +15,11 @@ use self::schema::Statements;
 use self::session::Keyspace;
 use super::Access;
 use crate::error::Result;
-use crate::retry;
+use crate::ledger::HEAD;
+use crate::register::{Certainty, Registers};
+use crate::retry::{self, concurrently};
 use crate::settings::{Remote, Settings};
 use crate::time::BatchId;
-
-/// How many requests one operation keeps in flight.
-const CONCURRENCY: usize = 32;
 
 pub(super) struct Cassandra {
     keyspace: Keyspace,
@@ -30,6 +28,8 @@ pub(super) struct Cassandra {
     buckets: u16,
     /// The batches that this process has already listed, by table.
     listed: Mutex<HashSet<(i64, BatchId)>>,
+    /// The generations that each table had when a key was last read.
+    expected: Mutex<HashMap<i64, Vec<i64>>>,
 }
 
 impl Cassandra {
@@ -44,11 +44,18 @@ impl Cassandra {
         })
         .await?;
         let deployment = settings.deployment.clone();
-        Ok(Self { keyspace, statements, deployment, buckets: config.buckets, listed: Mutex::default() })
+        let it = Self {
+            keyspace,
+            statements,
+            deployment,
+            buckets: config.buckets,
+            listed: Mutex::default(),
+            expected: Mutex::default(),
+        };
+        if access == Access::Create {
+            // A keyspace with too few live replicas would otherwise be waited for without end.
+            retry::within(settings.connect_timeout, || it.get(HEAD, Certainty::Acknowledged)).await?;
+        }
+        Ok(it)
     }
-}
-
-/// The outcomes of `requests`, in any order.
-async fn concurrently<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
-    futures::stream::iter(requests).buffer_unordered(CONCURRENCY).try_collect().await
 }

@@ -44,7 +44,10 @@ statements! {
     load_cells: "SELECT key, batch_id, window_start, value FROM $.cells
         WHERE table_id = ? AND generation = ? AND bucket = ? AND (key, batch_id, window_start) IN ?",
     read_key: "SELECT key, batch_id, window_start, value FROM $.cells
-        WHERE table_id = ? AND generation = ? AND bucket = ? AND key = ? AND batch_id >= ?",
+        WHERE table_id = ? AND generation = ? AND bucket = ? AND key = ?
+        AND (batch_id, window_start) >= (?, ?) AND (batch_id, window_start) <= (?, ?)",
+    delete_cells: "DELETE FROM $.cells USING TIMESTAMP ? WHERE table_id = ? AND generation = ? AND bucket = ?",
+    delete_batches: "DELETE FROM $.batches USING TIMESTAMP ? WHERE table_id = ? AND batch_id < ?",
     scan_cells: "SELECT key, batch_id, window_start, value FROM $.cells
         WHERE table_id = ? AND generation = ? AND bucket = ? AND key > ? LIMIT ?",
     put_batch: "INSERT INTO $.batches (table_id, batch_id) VALUES (?, ?) USING TIMESTAMP ?",

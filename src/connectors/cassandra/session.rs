@@ -96,7 +96,7 @@ impl Keyspace {
             statements.push(format!(
                 "CREATE KEYSPACE IF NOT EXISTS \"{}\" WITH replication = {}",
                 self.name,
-                self.replication(config)
+                self.replication(config)?
             ));
         }
         for (table, definition) in tables {
@@ -111,15 +111,23 @@ impl Keyspace {
         Ok(complete)
     }
 
-    fn replication(&self, config: &Config) -> String {
-        let mut factors = self.nodes_by_datacenter();
+    fn replication(&self, config: &Config) -> Result<String> {
+        let nodes = self.nodes_by_datacenter();
+        let mut factors = nodes.clone();
         match &config.replication {
             Replication::Default => factors.values_mut().for_each(|nodes| *nodes = 3.min(*nodes)),
             Replication::Everywhere(factor) => factors.values_mut().for_each(|nodes| *nodes = *factor),
             Replication::ByDatacenter(chosen) => factors.clone_from(chosen),
         }
+        if let Some((name, factor)) =
+            factors.iter().find(|(name, factor)| nodes.get(*name).is_none_or(|nodes| nodes < factor))
+        {
+            let problem =
+                format!("`replication` asks for {factor} in `{name}`, but the nodes by datacenter are {nodes:?}");
+            return Err(Error::Usage(format!("{}: {problem}", self.place)));
+        }
         let factors = factors.iter().map(|(name, factor)| format!(", '{}': {factor}", name.replace('\'', "''")));
-        format!("{{'class': 'NetworkTopologyStrategy'{}}}", factors.collect::<String>())
+        Ok(format!("{{'class': 'NetworkTopologyStrategy'{}}}", factors.collect::<String>()))
     }
 
     /// Prepares `cql`, in which `$.` stands for the keyspace.

@@ -3,6 +3,8 @@
 //! A partition holds one bucket of keys for one generation of batches. So an epoch is written as
 //! a few single-partition mutations, and a key is read with one request a generation.
 
+use futures::{StreamExt, TryStreamExt};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,10 +14,12 @@ use super::{Cassandra, concurrently};
 use crate::codec::{Cell, Cells};
 use crate::error::Result;
 use crate::store::{Bookmark, Page, Store, Table, Written};
-use crate::time::{BatchId, Frontier};
+use crate::time::{BatchId, Frontier, Time};
 
 /// Part of the stored format.
 const BATCHES_PER_GENERATION: i64 = 32;
+const EPOCH_BITS: u32 = 40;
+const LAST_EPOCH: u64 = (1 << EPOCH_BITS) - 1;
 const ROWS_PER_WRITE: usize = 400;
 /// ScyllaDB takes no longer `IN` list by default.
 const ROWS_PER_LOAD: usize = 100;
@@ -25,9 +29,12 @@ fn generation_of(batch: BatchId) -> i64 {
     batch.0.div_euclid(BATCHES_PER_GENERATION)
 }
 
-/// The cell with the later epoch wins, whichever write arrives last.
-fn stamp(table: Table, epoch: u64) -> i64 {
-    table.created.millis() * 1000 + epoch as i64
+/// A write's timestamp: the batch's place in its generation, then the epoch.
+///
+/// So of two writes to a cell the later epoch wins, whichever arrives last. And one tombstone
+/// drops a partition's first batches, along with any straggler's writes to them.
+fn stamp(batch: BatchId, epoch: u64) -> i64 {
+    batch.0.rem_euclid(BATCHES_PER_GENERATION) << EPOCH_BITS | epoch as i64
 }
 
 /// A cell after its generation and bucket.
@@ -36,12 +43,13 @@ type Placed<'c> = ((i64, i16), Cell<'c>);
 fn by_partition<'c>(table: Table, cells: Vec<Cell<'c>>) -> Vec<Placed<'c>> {
     let place = |cell: Cell<'c>| ((generation_of(cell.batch), table.bucket_of(cell.key) as i16), cell);
     let mut placed: Vec<_> = cells.into_iter().map(place).collect();
-    placed.sort_unstable_by_key(|(partition, _)| *partition);
+    placed.sort_unstable_by_key(|(partition, cell)| (*partition, cell.batch));
     placed
 }
 
+/// Each request is for one partition and one batch.
 fn into_requests<'p, 'c>(cells: &'p [Placed<'c>], most_rows: usize) -> impl Iterator<Item = &'p [Placed<'c>]> {
-    let partitions = cells.chunk_by(|a, b| a.0 == b.0);
+    let partitions = cells.chunk_by(|a, b| a.0 == b.0 && a.1.batch == b.1.batch);
     partitions.flat_map(move |cells| requests(cells, most_rows, |(_, cell)| cell.key.len() + cell.value.len()))
 }
 
@@ -60,6 +68,9 @@ impl Cassandra {
     }
 
     async fn generations(&self, table: Table, from: Frontier) -> Result<Vec<i64>> {
+        if !table.batched {
+            return Ok(vec![0]);
+        }
         let mut generations: Vec<i64> = self.batches(table, from).await?.into_iter().map(generation_of).collect();
         generations.dedup();
         Ok(generations)
@@ -71,9 +82,8 @@ impl Cassandra {
         batches.sort_unstable();
         batches.dedup();
         batches.retain(|batch| !self.listed.lock().contains(&(table.id, *batch)));
-        let put = |batch: &BatchId| {
-            self.keyspace.execute(&self.statements.put_batch, (table.id, batch.0, stamp(table, epoch)))
-        };
+        let put =
+            |batch: &BatchId| self.keyspace.execute(&self.statements.put_batch, (table.id, batch.0, epoch as i64));
         concurrently(batches.iter().map(put).collect()).await?;
         let mut listed = self.listed.lock();
         if listed.len() > 4096 {
@@ -83,16 +93,32 @@ impl Cassandra {
         Ok(())
     }
 
-    async fn read_generations(&self, table: Table, generations: &[i64], from: Frontier, key: &[u8]) -> Result<Cells> {
+    async fn read_generations(
+        &self,
+        table: Table,
+        generations: &[i64],
+        from: Frontier,
+        key: &[u8],
+        windows: RangeInclusive<i64>,
+    ) -> Result<Cells> {
+        // Windows lie together only within a batch, so the range narrows a table of totals alone.
+        let batches = if table.batched { [from.0.0, i64::MAX] } else { [0, 0] };
+        let (bucket, (first, last)) = (table.bucket_of(key) as i16, windows.into_inner());
         let read = async |generation: i64| {
             let (mut cells, values) =
-                (Cells::default(), (table.id, generation, table.bucket_of(key) as i16, key, from.0.0));
-            self.keyspace
-                .select_all(&self.statements.read_key, values, |rows| cells_of(&rows).map(|page| cells.extend(page)))
-                .await?;
+                (Cells::default(), (table.id, generation, bucket, key, batches[0], first, batches[1], last));
+            let collect = |rows| cells_of(&rows).map(|page| cells.extend(page));
+            self.keyspace.select_all(&self.statements.read_key, values, collect).await?;
             Ok(cells)
         };
         Ok(Cells::concat(concurrently(generations.iter().copied().map(read).collect()).await?))
+    }
+
+    /// Deletes the batches of `last`'s generation up to and including `last`.
+    async fn delete_through(&self, table: Table, last: BatchId) -> Result<()> {
+        let values = |bucket| (stamp(last, LAST_EPOCH), table.id, generation_of(last), bucket as i16);
+        let delete = |bucket| self.keyspace.execute(&self.statements.delete_cells, values(bucket));
+        concurrently((0..table.buckets).map(delete).collect()).await.map(drop)
     }
 }
 
@@ -104,17 +130,24 @@ impl Store for Cassandra {
 
     async fn write(&self, table: Table, epoch: u64, cells: Arc<[Cells]>) -> Result<()> {
         let cells = Cells::unpack(&*cells)?;
-        self.list_batches(table, epoch, &cells).await?;
+        if table.batched {
+            self.list_batches(table, epoch, &cells).await?;
+        }
         let cells = by_partition(table, cells);
         let write = async |request: &[Placed<'_>]| {
             let mut rows = Vec::with_capacity(request.len());
             for &((generation, bucket), Cell { key, window, batch, value }) in request {
                 rows.push((value, table.id, generation, bucket, key, batch.0, window));
             }
-            self.keyspace.execute_together(&self.statements.put_cell, rows.len(), rows, stamp(table, epoch)).await
+            self.keyspace
+                .execute_together(&self.statements.put_cell, rows.len(), rows, stamp(request[0].1.batch, epoch))
+                .await
         };
         concurrently(into_requests(&cells, ROWS_PER_WRITE).map(write).collect()).await?;
-        self.keyspace.execute(&self.statements.put_epoch, (stamp(table, epoch), epoch as i64, table.id)).await.map(drop)
+        if table.batched {
+            self.keyspace.execute(&self.statements.put_epoch, (epoch as i64, epoch as i64, table.id)).await?;
+        }
+        Ok(())
     }
 
     async fn written(&self, table: Table) -> Result<Written> {
@@ -138,8 +171,17 @@ impl Store for Cassandra {
         Ok(Cells::concat(concurrently(into_requests(&wanted, ROWS_PER_LOAD).map(load).collect()).await?))
     }
 
-    async fn read(&self, table: Table, from: Frontier, key: &[u8]) -> Result<Cells> {
-        self.read_generations(table, &self.generations(table, from).await?, from, key).await
+    async fn read(&self, table: Table, from: Frontier, key: &[u8], windows: RangeInclusive<i64>) -> Result<Cells> {
+        if !table.batched {
+            return self.read_generations(table, &[0], from, key, windows).await;
+        }
+        // The generations seldom change, so they are read while their list is being checked.
+        let expected = self.expected.lock().get(&table.id).cloned().unwrap_or_default();
+        let read = self.read_generations(table, &expected, from, key, windows.clone());
+        let (mut generations, cells) = futures::try_join!(self.generations(table, from), read)?;
+        self.expected.lock().insert(table.id, generations.clone());
+        generations.retain(|generation| !expected.contains(generation));
+        Ok(Cells::concat(vec![cells, self.read_generations(table, &generations, from, key, windows).await?]))
     }
 
     async fn scan(&self, table: Table, from: Frontier, after: &Bookmark) -> Result<Page> {
@@ -158,7 +200,7 @@ impl Store for Cassandra {
         // The page ends at the first key that some reply may have cut short, which is read again whole.
         let cut = replies.iter().filter_map(|cells| cells.get(limit - 1)).map(|cell| cell.key).min();
         let mut cells = match cut {
-            Some(key) => self.read_generations(table, &generations, from, key).await?,
+            Some(key) => self.read_generations(table, &generations, from, key, i64::MIN..=i64::MAX).await?,
             None => Cells::default(),
         };
         let whole = |cell: &&Cell| !from.covers(cell.batch) && cut.is_none_or(|cut| cell.key < cut);
@@ -166,5 +208,38 @@ impl Store for Cassandra {
         let next_bucket =
             (after.bucket + 1 < table.buckets).then(|| Bookmark { bucket: after.bucket + 1, key: Vec::new() });
         Ok(Page { cells, through: cut.map(|key| table.bookmark(key)).or(next_bucket) })
+    }
+
+    async fn drop_below(&self, table: Table, frontier: Frontier) -> Result<()> {
+        let mut covered = self.batches(table, Frontier::START).await?;
+        covered.retain(|batch| frontier.covers(*batch));
+        for generation in covered.chunk_by(|a, b| generation_of(*a) == generation_of(*b)) {
+            self.delete_through(table, generation[generation.len() - 1]).await?;
+        }
+        if !covered.is_empty() {
+            // A rising timestamp lets each range tombstone replace the last.
+            self.keyspace
+                .execute(&self.statements.delete_batches, (Time::now().millis() * 1000, table.id, frontier.0.0))
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn absorb(&self, base: Table, epoch: u64, overlay: Table) -> Result<()> {
+        let copy = async |bucket| {
+            let mut next = Some(Bookmark { bucket, key: Vec::new() });
+            while let Some(after) = next.filter(|after| after.bucket == bucket) {
+                let page = self.scan(overlay, Frontier::START, &after).await?;
+                self.write(base, epoch, Arc::new([page.cells])).await?;
+                next = page.through;
+            }
+            Ok(())
+        };
+        let copies: Vec<_> = (0..overlay.buckets).map(copy).collect();
+        futures::stream::iter(copies).buffer_unordered(4).try_collect().await
+    }
+
+    async fn delete(&self, table: Table) -> Result<()> {
+        self.delete_through(table, BatchId(0)).await
     }
 }

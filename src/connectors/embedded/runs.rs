@@ -70,7 +70,7 @@ impl Run {
         Ok(())
     }
 
-    fn delete(&self, db: &Connection) -> Outcome<()> {
+    pub(super) fn delete(&self, db: &Connection) -> Outcome<()> {
         db.prepare_cached("DELETE FROM blocks WHERE run = ?")?.execute([self.id])?;
         db.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([self.id])?;
         Ok(())
@@ -106,19 +106,23 @@ pub(super) fn sort(cells: Vec<Cell<'_>>) -> Vec<Cell<'_>> {
     sorted
 }
 
-/// The newest value of each cell whose key lies from `first` through `last`, sorted by address.
-pub(super) fn newest(db: &Connection, runs: &[Run], first: &[u8], last: Option<&[u8]>) -> Outcome<Cells> {
-    let mut select =
-        db.prepare_cached("SELECT cells FROM blocks WHERE run = ? AND last_key >= ? ORDER BY last_key, last_window")?;
+/// A key and a window.
+type Point<'k> = (&'k [u8], i64);
+
+/// The newest value of each cell from `first` through `last`, sorted by address.
+pub(super) fn newest(db: &Connection, runs: &[Run], first: Point<'_>, last: Option<Point<'_>>) -> Outcome<Cells> {
+    let mut select = db.prepare_cached(
+        "SELECT cells FROM blocks WHERE run = ? AND (last_key, last_window) >= (?, ?) ORDER BY last_key, last_window",
+    )?;
     let mut versions = Cells::default();
     'runs: for run in runs {
-        let mut blocks = select.query((run.id, first))?;
+        let mut blocks = select.query((run.id, first.0, first.1))?;
         while let Some(block) = blocks.next()? {
             for cell in Cells::parse(block.get_ref(0)?.as_blob()?) {
                 match cell? {
-                    cell if last.is_some_and(|last| cell.key > last) => continue 'runs,
-                    cell if cell.key >= first => versions.push(cell),
-                    _ => {}
+                    cell if (cell.key, cell.window) < first => {}
+                    cell if last.is_some_and(|last| (cell.key, cell.window) > last) => continue 'runs,
+                    cell => versions.push(cell),
                 }
             }
         }
@@ -139,6 +143,13 @@ pub(super) fn append(db: &Connection, table: Table, batch: BatchId, cells: &[Cel
     run.extend(cells)?;
     run.finish()?;
     compact(db, table, batch)
+}
+
+/// Makes the runs of one table of totals the newest of another.
+pub(super) fn hand_over(db: &Connection, from: Table, to: Table) -> Outcome<()> {
+    db.execute("UPDATE blocks SET table_id = ? WHERE table_id = ?", [to.id, from.id])?;
+    db.execute("UPDATE runs SET table_id = ? WHERE table_id = ?", [to.id, from.id])?;
+    compact(db, to, BatchId(0))
 }
 
 fn compact(db: &Connection, table: Table, batch: BatchId) -> Outcome<()> {
@@ -165,7 +176,7 @@ fn merge(db: &Connection, table: Table, batch: BatchId, runs: &[Run]) -> Outcome
     ends.sort();
     let (mut merged, mut first) = (NewRun::begin(db, table, batch)?, Vec::new());
     for last in ends.chunks(BLOCKS_AT_ONCE).filter_map(<[_]>::last) {
-        merged.extend(&Cells::unpack([&newest(db, runs, &first, Some(last))?])?)?;
+        merged.extend(&Cells::unpack([&newest(db, runs, (&first, i64::MIN), Some((last, i64::MAX)))?])?)?;
         first = successor(last);
     }
     merged.finish()?;

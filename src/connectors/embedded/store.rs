@@ -1,5 +1,6 @@
 //! The store's operations, on sorted runs.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -46,9 +47,11 @@ impl Store for Embedded {
         self.pool.read(load).await
     }
 
-    async fn read(&self, table: Table, from: Frontier, key: &[u8]) -> Result<Cells> {
-        let key = key.to_vec();
-        self.pool.read(move |db| runs::newest(db, &uncovered(db, table, from)?, &key, Some(&key))).await
+    async fn read(&self, table: Table, from: Frontier, key: &[u8], windows: RangeInclusive<i64>) -> Result<Cells> {
+        let (key, (first, last)) = (key.to_vec(), windows.into_inner());
+        self.pool
+            .read(move |db| runs::newest(db, &uncovered(db, table, from)?, (&key, first), Some((&key, last))))
+            .await
     }
 
     async fn scan(&self, table: Table, from: Frontier, after: &Bookmark) -> Result<Page> {
@@ -62,10 +65,26 @@ impl Store for Embedded {
             )?;
             let last: Option<Vec<u8>> =
                 select.query_row((table.id, &first, blocks as i64), |row| row.get(0)).optional()?;
-            let cells = runs::newest(db, &runs, &first, last.as_deref())?;
+            let cells = runs::newest(db, &runs, (&first, i64::MIN), last.as_deref().map(|key| (key, i64::MAX)))?;
             Ok(Page { cells, through: last.map(|key| table.bookmark(&key)) })
         };
         self.pool.read(scan).await
+    }
+
+    async fn drop_below(&self, table: Table, frontier: Frontier) -> Result<()> {
+        self.pool.write(move |db| delete_through(db, table, BatchId(frontier.0.0.saturating_sub(1)))).await
+    }
+
+    async fn absorb(&self, base: Table, epoch: u64, overlay: Table) -> Result<()> {
+        self.pool
+            .write(move |db| if advance(db, base, epoch)? { runs::hand_over(db, overlay, base) } else { Ok(()) })
+            .await
+    }
+
+    async fn delete(&self, table: Table) -> Result<()> {
+        self.pool
+            .write(move |db| advance(db, table, i64::MAX as u64).and_then(|_| delete_through(db, table, BatchId(0))))
+            .await
     }
 }
 
@@ -78,12 +97,24 @@ fn epoch_of(db: &Connection, table: Table) -> Outcome<u64> {
     Ok(select.query_row([table.id], |row| row.get::<_, i64>(0)).optional()?.unwrap_or(0) as u64)
 }
 
-/// An epoch is written in one transaction, so one that is not new can be skipped whole.
+fn delete_through(db: &Connection, table: Table, last: BatchId) -> Outcome<()> {
+    Run::list(db, table, Frontier::START.0..=last)?.iter().try_for_each(|run| run.delete(db))
+}
+
+/// Moves a table on to `epoch`, unless it is there already. An epoch is written in one
+/// transaction, so one that is not new can be skipped whole.
+fn advance(db: &Connection, table: Table, epoch: u64) -> Outcome<bool> {
+    let is_new = epoch > epoch_of(db, table)?;
+    if is_new {
+        db.prepare_cached("REPLACE INTO tables VALUES (?, ?)")?.execute((table.id, epoch as i64))?;
+    }
+    Ok(is_new)
+}
+
 pub(super) fn write(db: &Connection, table: Table, epoch: u64, cells: &[Cells]) -> Outcome<()> {
-    if epoch <= epoch_of(db, table)? {
+    if !advance(db, table, epoch)? {
         return Ok(());
     }
-    db.prepare_cached("REPLACE INTO tables VALUES (?, ?)")?.execute((table.id, epoch as i64))?;
     let cells: Vec<Cell> = runs::sort(Cells::unpack(cells)?);
     cells.chunk_by(|a, b| a.batch == b.batch).try_for_each(|cells| runs::append(db, table, cells[0].batch, cells))
 }

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::lines::{EachLine, Lines};
+use super::listing;
 
-const HEAD: usize = 1024;
+pub(super) const HEAD: usize = 1024;
 const TAIL: usize = 256;
 pub(super) const CHUNK: usize = 128 << 10;
 
@@ -49,6 +50,18 @@ impl Default for Fingerprint {
     }
 }
 
+impl Fingerprint {
+    /// Whether a line of `file` near `offset` ends as the bytes that were read did, which is what
+    /// an edit near the file's start leaves.
+    pub(super) fn ends_near(self, file: &File, offset: u64) -> io::Result<bool> {
+        const REACH: u64 = 16 << 10;
+        let mut around = vec![0; 2 * REACH as usize];
+        let size = file.read_at(&mut around, offset.saturating_sub(REACH))?;
+        let mut ends = memchr::memchr_iter(b'\n', &around[..size]).map(|at| at + 1).chain([size]);
+        Ok(ends.any(|end| end >= TAIL && xxh3_64(&around[end - TAIL..end]) == self.1))
+    }
+}
+
 /// How a file relates to what was read before.
 pub(super) enum Resumed {
     Same(Box<Content>),
@@ -76,14 +89,16 @@ pub(super) struct Content {
 }
 
 impl Content {
-    pub(super) fn resume(file: &File, offset: u64, fingerprint: Fingerprint) -> io::Result<Resumed> {
+    /// Opens `file` at `offset`, and checks the bytes before it against `fingerprint`, if there is one.
+    pub(super) fn resume(file: &File, offset: u64, fingerprint: impl Into<Option<Fingerprint>>) -> io::Result<Resumed> {
+        let fingerprint = fingerprint.into();
         let mut file = file.try_clone()?;
         file.rewind()?;
         let plain = is_plain(&file)?.then(|| file.try_clone()).transpose()?;
         let mut bytes = if plain.is_some() { Box::new(file) } else { decode(file)? };
 
         let mut head = vec![0; offset.min(HEAD as u64) as usize];
-        if !completes(bytes.read_exact(&mut head))? || xxh3_64(&head) != fingerprint.0 {
+        if !completes(bytes.read_exact(&mut head))? || fingerprint.is_some_and(|it| it.0 != xxh3_64(&head)) {
             return Ok(Resumed::Other);
         }
         let rest = offset - head.len() as u64;
@@ -96,7 +111,7 @@ impl Content {
         let whole = completes(skipped.and_then(|_| bytes.read_exact(&mut end)))?;
         let mut tail = Vec::new();
         keep_tail(&mut tail, &[&head[..], &end].concat());
-        if !whole || xxh3_64(&tail) != fingerprint.1 {
+        if !whole || fingerprint.is_some_and(|it| it.1 != xxh3_64(&tail)) {
             return Ok(Resumed::Edited);
         }
         let lines = Lines::at(offset, tail.last().is_some_and(|last| *last != b'\n'));
@@ -104,7 +119,7 @@ impl Content {
     }
 
     /// Hands over the lines of the next chunk that start before `until`. A plain file's last line
-    /// needs no newline only if the file is `complete`.
+    /// needs no newline only if the file is `complete`, and no program has it open for writing.
     pub(super) fn read(&mut self, until: u64, complete: bool, each: &mut EachLine<'_>) -> io::Result<Reached> {
         let before = self.lines.buffer.len();
         self.lines.buffer.reserve(CHUNK);
@@ -117,7 +132,9 @@ impl Content {
             CHUNK => Reached::Middle,
             _ => Reached::End,
         };
-        let end = reached == Reached::End && (complete || self.plain.is_none());
+        let unended = self.lines.buffer.last().is_some_and(|last| *last != b'\n');
+        let end = reached == Reached::End
+            && self.plain.as_ref().is_none_or(|file| complete && unended && !listing::has_writer(file));
         self.lines.split(until, end, each, |consumed| {
             self.head.extend(consumed.iter().take(HEAD - self.head.len()));
             keep_tail(&mut self.tail, consumed);

@@ -1,7 +1,7 @@
 //! Which files a path, folder or glob stands for.
 
 use std::collections::HashSet;
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -74,4 +74,14 @@ pub(super) fn list(pattern: &Path) -> Result<Vec<Listed>> {
 /// Hidden files are not input, and neither is an embedded store that lies in the folder.
 fn is_input(name: &str) -> bool {
     !name.starts_with('.') && ![".sqlite", ".sqlite-wal", ".sqlite-shm"].iter().any(|end| name.ends_with(end))
+}
+
+/// Whether a process that we can see has `file` open for writing.
+pub(super) fn has_writer(file: &File) -> bool {
+    let identify = |file: Metadata| (file.dev(), file.ino());
+    let Ok(ours) = file.metadata().map(identify) else { return false };
+    // The link's own mode is the one that the file was opened with.
+    let writes = |link: &PathBuf| link.symlink_metadata().is_ok_and(|it| it.mode() & 0o200 != 0);
+    let links = glob::glob("/proc/[0-9]*/fd/*").into_iter().flatten().flatten();
+    links.filter(writes).any(|link| link.metadata().is_ok_and(|it| identify(it) == ours))
 }

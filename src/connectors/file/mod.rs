@@ -6,6 +6,7 @@ mod lines;
 mod listing;
 mod pipe;
 mod reader;
+mod rotation;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,10 +15,10 @@ use crate::error::{Error, Result};
 use crate::spout::Spout;
 
 /// `once` says that the input is read to its present end, and not followed.
-pub(super) fn open(path: &Path, once: bool) -> Result<Arc<dyn Spout>> {
+pub(super) fn open(path: &Path, once: bool, accept_loss: bool) -> Result<Arc<dyn Spout>> {
     if path == Path::new("-") || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
         return Ok(Arc::new(pipe::Pipe(path.into())));
     }
     let path = std::path::absolute(path).map_err(|error| Error::refused(path.display(), error))?;
-    Ok(Arc::new(catalog::Files::new(path, once)))
+    Ok(Arc::new(catalog::Files::new(path, once, accept_loss)))
 }

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use super::content::{CHUNK, decode};
 use super::lines::Lines;
@@ -12,6 +13,9 @@ use crate::error::{Error, Result};
 use crate::spout::{Pace, Partition, Reader, Record, Spout, Start};
 
 const SOURCE: &str = "-";
+/// A stopping run reads on until the pipe has been quiet for this long, but not for ever.
+const QUIET: Duration = Duration::from_millis(200);
+const LONGEST_STOP: Duration = Duration::from_secs(3);
 
 pub(super) struct Pipe(pub PathBuf);
 
@@ -23,6 +27,12 @@ impl Spout for Pipe {
 
     fn reader(&self, waker: Waker) -> Result<Box<dyn Reader>> {
         Ok(Box::new(PipeReader { path: self.0.clone(), waker, open: Vec::new() }))
+    }
+
+    fn rewind(&self, _: &Partition, _: u64) -> Result<Partition> {
+        Err(Error::InputLost(
+            "a pipe cannot be read again; keep its records with `run --archive`, or use --fold".into(),
+        ))
     }
 
     fn is_finite(&self) -> bool {
@@ -42,6 +52,8 @@ struct Open {
     pace: Pace,
     chunks: Receiver<io::Result<Vec<u8>>>,
     lines: Lines,
+    heard: Instant,
+    asked_to_stop: Option<Instant>,
 }
 
 /// Reading a pipe blocks, so it has a thread of its own.
@@ -69,7 +81,14 @@ impl Reader for PipeReader {
             waker.wake();
         };
         std::thread::Builder::new().name("pipe".into()).spawn(pump).map_err(Error::worker)?;
-        self.open.push(Open { lines: Lines::at(partition.offset, false), partition, pace: Pace::Behind, chunks });
+        self.open.push(Open {
+            lines: Lines::at(partition.offset, false),
+            partition,
+            pace: Pace::Behind,
+            chunks,
+            heard: Instant::now(),
+            asked_to_stop: None,
+        });
         Ok(())
     }
 
@@ -77,6 +96,7 @@ impl Reader for PipeReader {
         let Some(open) = self.open.first_mut().filter(|open| open.pace != Pace::Finished) else { return Ok(false) };
         open.pace = match open.chunks.try_recv() {
             Ok(chunk) => {
+                open.heard = Instant::now();
                 open.lines.buffer.extend(chunk.map_err(|error| Error::refused(self.path.display(), error))?);
                 Pace::Behind
             }
@@ -84,11 +104,21 @@ impl Reader for PipeReader {
             Err(TryRecvError::Disconnected) => Pace::Finished,
         };
         let each = &mut |offset, payload: &[u8], flaw: Option<&str>| {
-            each(Record { slot: 0, offset, time: None, payload, flaw })
+            each(Record { flaw, ..Record::plain(0, offset, payload) })
         };
         open.lines.split(u64::MAX, open.pace == Pace::Finished, each, |_| {});
         open.partition.offset = open.lines.offset;
         Ok(open.pace != Pace::CaughtUp)
+    }
+
+    fn may_stop(&mut self) -> bool {
+        let Some(open) = self.open.first_mut().filter(|open| open.pace != Pace::Finished) else { return true };
+        let quiet = open.pace == Pace::CaughtUp && open.heard.elapsed() >= QUIET;
+        let done = quiet || open.asked_to_stop.get_or_insert_with(Instant::now).elapsed() >= LONGEST_STOP;
+        if done && !(quiet && open.lines.buffer.is_empty()) {
+            tracing::warn!("the pipe had not ended; nothing after its byte {} is counted", open.partition.offset);
+        }
+        done
     }
 
     fn position(&self, slot: usize) -> (&Partition, Pace) {

@@ -116,8 +116,12 @@ impl Slot {
             }
             Reached::End | Reached::Break => Pace::CaughtUp,
         };
-        if unfinished && self.pace == Pace::CaughtUp && !std::mem::replace(&mut self.told_of_unfinished_line, true) {
-            tracing::info!("waiting for the end of the last line of {}", self.identity.path);
+        if unfinished
+            && reached == Reached::End
+            && self.partition.offset < until
+            && !std::mem::replace(&mut self.told_of_unfinished_line, true)
+        {
+            tracing::info!("the last line of {} is left until it has been ended", self.identity.path);
         }
         self.content = None;
         if abandoned || self.pace == Pace::Finished {
@@ -164,7 +168,7 @@ impl Reader for FileReader {
         let slot = &mut self.slots[index];
         let listed = self.catalog.lock().get(&slot.partition.number).and_then(|tracked| tracked.file.clone());
         slot.read(listed.as_ref(), &mut |offset, payload, flaw| {
-            each(Record { slot: index, offset, time: None, payload, flaw })
+            each(Record { flaw, ..Record::plain(index, offset, payload) })
         })
         .map_err(|error| Error::refused(&slot.identity.path, error))?;
         if crowded && slot.content.is_none() && listed.is_some() {

@@ -13,6 +13,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::Listener;
+use crate::spout::{Envelope, Header};
 
 /// Small enough that a batch is still in the processor's cache when it is freed.
 const BATCH: usize = 512;
@@ -75,6 +76,22 @@ impl BatchConsumer {
         Some(())
     }
 
+    /// The end of a partition as of its last fetch.
+    pub(super) fn last_seen_end(&self, topic: &str, partition: i32) -> Option<u64> {
+        let (topic, mut low, mut high) = (CString::new(topic).ok()?, -1, -1);
+        // SAFETY: the client is alive, and the call writes only to the two numbers.
+        unsafe {
+            sys::rd_kafka_get_watermark_offsets(
+                self.consumer.client().native_ptr(),
+                topic.as_ptr(),
+                partition,
+                &mut low,
+                &mut high,
+            )
+        };
+        high.try_into().ok()
+    }
+
     /// The messages that are waiting, up to a batch.
     pub(super) fn take(&mut self) -> impl Iterator<Item = Message<'_>> {
         let mut batch = Vec::with_capacity(BATCH);
@@ -124,8 +141,8 @@ impl Message<'_> {
     /// The value, which a tombstone lacks; with an error, its description.
     #[inline]
     pub(super) fn payload(&self) -> Option<&[u8]> {
-        // SAFETY: a payload that is not null has `len` bytes, and lives as long as the message.
-        (!self.0.payload.is_null()).then(|| unsafe { std::slice::from_raw_parts(self.0.payload.cast(), self.0.len) })
+        // SAFETY: the payload lives as long as the message.
+        unsafe { bytes(self.0.payload, self.0.len) }
     }
 
     #[inline]
@@ -133,6 +150,36 @@ impl Message<'_> {
         // SAFETY: the message is alive, and the type of timestamp may be left unasked.
         Some(unsafe { sys::rd_kafka_message_timestamp(self.0, ptr::null_mut()) }).filter(|millis| *millis != -1)
     }
+}
+
+impl Envelope for Message<'_> {
+    fn key(&self) -> Option<&[u8]> {
+        // SAFETY: the key lives as long as the message.
+        unsafe { bytes(self.0.key, self.0.key_len) }
+    }
+
+    fn headers(&self) -> Vec<Header<'_>> {
+        let (mut list, mut headers) = (ptr::null_mut(), Vec::new());
+        let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+        // SAFETY: the list and all that it points to live as long as the message, and each
+        // pointer is read only after the call that sets it has succeeded.
+        unsafe {
+            let any = sys::rd_kafka_message_headers(self.0, &mut list) as i32 == 0;
+            while any && sys::rd_kafka_header_get_all(list, headers.len(), &mut name, &mut value, &mut size) as i32 == 0
+            {
+                headers.push((CStr::from_ptr(name).to_bytes(), bytes(value, size)));
+            }
+        }
+        headers
+    }
+}
+
+/// # Safety
+/// Unless `start` is null, it must point to `size` bytes that last for `'b`.
+#[inline]
+unsafe fn bytes<'b>(start: *const c_void, size: usize) -> Option<&'b [u8]> {
+    // SAFETY: the caller's promise.
+    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), size) })
 }
 
 impl Drop for Message<'_> {

@@ -14,6 +14,10 @@ use crate::error::{Error, Result};
 use crate::spout::{Pace, Partition, Reader, Record};
 use crate::time::Time;
 
+/// librdkafka reports a partition's end only when a fetch finds nothing, which in a steady stream
+/// is never. So a partition this close to its end counts as caught up too.
+const NEAR_THE_END: u64 = 1000;
+
 struct Slot {
     partition: Partition,
     until: u64,
@@ -90,10 +94,12 @@ impl Reader for KafkaReader {
     }
 
     fn poll(&mut self, each: &mut dyn FnMut(Record<'_>)) -> Result<bool> {
-        let mut any = false;
+        let mut touched = Vec::new();
         for message in self.consumer.take() {
-            any = true;
             let Some(index) = self.slots.of(&message) else { continue };
+            if touched.last() != Some(&index) {
+                touched.push(index);
+            }
             let (slot, offset) = (&self.slots.all[index], message.offset().max(0) as u64);
             match message.error() {
                 _ if slot.pace == Pace::Finished => {}
@@ -108,12 +114,20 @@ impl Reader for KafkaReader {
                             time,
                             payload: message.payload().unwrap_or_default(),
                             flaw,
+                            envelope: &message,
                         });
                     }
                     self.slots.advance(index, offset + 1, Pace::Behind);
                 }
                 Some(Code::PartitionEOF) => self.slots.advance(index, offset, Pace::CaughtUp),
                 Some(code) => judge(&self.place, &slot.partition, code, message.payload().unwrap_or_default())?,
+            }
+        }
+        for &index in &touched {
+            let Slot { partition, pace, .. } = &mut self.slots.all[index];
+            let end = self.consumer.last_seen_end(&partition.source, partition.number as i32);
+            if *pace == Pace::Behind && end.is_some_and(|end| end <= partition.offset + NEAR_THE_END) {
+                *pace = Pace::CaughtUp;
             }
         }
         for index in self.slots.to_stop.drain(..) {
@@ -125,7 +139,7 @@ impl Reader for KafkaReader {
             self.heard = Instant::now();
             spout::hear(self.consumer.consumer());
         }
-        Ok(any)
+        Ok(!touched.is_empty())
     }
 
     fn position(&self, slot: usize) -> (&Partition, Pace) {
@@ -146,8 +160,8 @@ fn judge(place: &str, partition: &Partition, code: Code, description: &[u8]) -> 
     let description = String::from_utf8_lossy(description);
     match code {
         Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation => Err(Error::InputLost(format!(
-            "{partition} no longer has offset {}, so records have expired or been deleted before they were counted. \
-             Raise the topic's retention, and start afresh with another --deployment",
+            "{partition} no longer has offset {}: its records have expired or been deleted. A run can go on without \
+             them with --accept-loss; an offline run can read an --archive, or --fold",
             partition.offset
         ))),
         Code::BrokerTransportFailure

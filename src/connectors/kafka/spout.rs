@@ -1,5 +1,6 @@
 //! Topics as a spout: which partitions there are, and whether they can be continued.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -19,6 +20,8 @@ pub(crate) struct KafkaSpout {
     cluster: Cluster,
     topics: Vec<String>,
     group: String,
+    /// Holds for the first survey only.
+    accept_loss: AtomicBool,
     /// Asks and commits, but reads nothing.
     control: BaseConsumer<Listener>,
 }
@@ -30,7 +33,13 @@ impl KafkaSpout {
         topics.sort();
         topics.dedup();
         let group = format!("summerhouse-{}", settings.deployment);
-        Ok(Self { control: cluster.consumer(&group)?, cluster, topics, group })
+        Ok(Self {
+            control: cluster.consumer(&group)?,
+            cluster,
+            topics,
+            group,
+            accept_loss: settings.accept_loss.into(),
+        })
     }
 
     fn explain(&self, cause: impl std::fmt::Display) -> Error {
@@ -76,10 +85,11 @@ impl KafkaSpout {
                 self.cluster
             )));
         }
+        let accept_loss = self.accept_loss.load(Relaxed);
         // With `read_committed`, the end is the last stable offset.
         let ends = self.offsets(topic, count, Offset::End)?;
         let starts = match start {
-            _ if known.len() >= count => ends.clone(),
+            _ if known.len() >= count && !accept_loss => ends.clone(),
             Start::Earliest => self.offsets(topic, count, Offset::Beginning)?,
             Start::Latest => ends.clone(),
             Start::At(time) => self.offsets(topic, count, Offset::Offset(time.millis().max(0)))?,
@@ -94,7 +104,15 @@ impl KafkaSpout {
             // A broker may be slow to hear of partitions that another has announced.
             let now =
                 partitions.get_mut(was.number as usize).ok_or_else(|| self.explain(format!("{was} is not listed")))?;
-            now.offset = was.offset;
+            if accept_loss && now.offset > was.offset {
+                tracing::warn!(
+                    "going on without the offsets {} to {} of {was}, which have expired",
+                    was.offset,
+                    now.offset - 1
+                );
+            } else {
+                now.offset = was.offset;
+            }
         }
         Ok(partitions)
     }
@@ -116,7 +134,9 @@ impl Spout for KafkaSpout {
     fn survey(&self, known: &[Partition], start: Start) -> Result<Vec<Partition>> {
         hear(&self.control);
         let topics = self.topics.iter().map(|topic| self.survey_topic(topic, known, start));
-        Ok(topics.collect::<Result<Vec<_>>>()?.concat())
+        let partitions = topics.collect::<Result<Vec<_>>>()?.concat();
+        self.accept_loss.store(false, Relaxed);
+        Ok(partitions)
     }
 
     fn reader(&self, waker: Waker) -> Result<Box<dyn Reader>> {

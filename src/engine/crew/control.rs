@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::Assignment;
-use crate::time::Time;
+use crate::time::{BatchId, Frontier, Time};
 
 pub(in crate::engine) struct Control {
     inboxes: Vec<Mutex<Vec<Assignment>>>,
@@ -17,6 +17,8 @@ pub(in crate::engine) struct Control {
     threads: Mutex<Vec<Thread>>,
     applied: AtomicU64,
     lead: AtomicI64,
+    /// By store, what its file history has covered.
+    floors: Vec<AtomicI64>,
     /// How many workers have input left.
     reading: AtomicUsize,
     stopping: AtomicBool,
@@ -24,13 +26,14 @@ pub(in crate::engine) struct Control {
 }
 
 impl Control {
-    pub(super) fn new(workers: usize, applied: u64) -> Self {
+    pub(super) fn new(workers: usize, applied: u64, stores: usize) -> Self {
         Self {
             inboxes: (0..workers).map(|_| Mutex::default()).collect(),
             assigned: 0.into(),
             threads: Mutex::default(),
             applied: applied.into(),
             lead: Time::MIN.millis().into(),
+            floors: (0..stores).map(|_| Frontier::START.0.0.into()).collect(),
             reading: workers.into(),
             stopping: false.into(),
             aborted: CancellationToken::new(),
@@ -53,6 +56,10 @@ impl Control {
     /// Sets the clock that partitions without a backlog follow.
     pub(in crate::engine) fn lead_to(&self, clock: Time) {
         self.lead.store(clock.millis(), SeqCst);
+    }
+
+    pub(in crate::engine) fn raise_floor(&self, store: usize, floor: Frontier) {
+        self.floors[store].store(floor.0.0, SeqCst);
     }
 
     /// Has each worker close one last epoch.
@@ -92,6 +99,10 @@ impl Control {
 
     pub(super) fn lead(&self) -> Time {
         Time::saturating(self.lead.load(SeqCst))
+    }
+
+    pub(super) fn floors(&self) -> impl Iterator<Item = Frontier> {
+        self.floors.iter().map(|floor| Frontier(BatchId(floor.load(SeqCst))))
     }
 
     pub(super) fn is_stopping(&self) -> bool {

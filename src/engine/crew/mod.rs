@@ -3,35 +3,64 @@
 mod control;
 mod dataflow;
 mod intake;
+mod report;
 mod summer;
+mod track;
 mod worker;
 
 pub(super) use control::Control;
-pub(super) use intake::{Assignment, Progress, Report};
+pub(super) use report::{Assignment, Progress, Report};
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use tokio::sync::mpsc;
 
-use super::spouts::Spouts;
 use super::stores::Target;
 use crate::codec::Cells;
 use crate::error::{Error, Result};
-use crate::plan::Plan;
+use crate::metrics::Counts;
+use crate::plan::{Plan, Purpose, Uncached};
 use crate::settings::Settings;
-use crate::time::Time;
+use crate::spout::Reader;
+use crate::store::Table;
+use crate::time::Batcher;
+
+/// Makes one worker's reader.
+pub(super) type OpenReader = Box<dyn Fn(Waker) -> Result<Box<dyn Reader>> + Send + Sync>;
 
 /// What the workers are to do.
 pub(super) struct Job {
     pub plan: Plan,
-    pub spouts: Spouts,
-    /// Where each store's summer finds the cells that it has not cached.
-    pub state: Vec<Target>,
-    /// No store has a cell in a batch after this time's.
-    pub written_through: Time,
+    /// What assignments are read from.
+    pub sources: Vec<OpenReader>,
+    /// In the plan's order. A store without one is passed by.
+    pub stores: Vec<Option<Summing>>,
     pub last_epoch: u64,
     /// Whether the input ends.
     pub bounded: bool,
+    pub pass: Pass,
+}
+
+/// Which time round the records are read.
+pub(super) enum Pass {
+    Online {
+        archiving: bool,
+    },
+    /// With a `batcher`, the batches that have events are reported.
+    Offline {
+        batcher: Option<Batcher>,
+    },
+}
+
+/// How one store is summed.
+pub(super) struct Summing {
+    pub purpose: Purpose,
+    /// Where the job's own cells are written.
+    pub target: Target,
+    /// Where a cell's earlier value lies if the job has not written it.
+    pub base: Option<Table>,
+    pub uncached: Uncached,
 }
 
 /// All that the workers made of one epoch.
@@ -44,6 +73,13 @@ pub(super) struct Epoch {
     pub report: Report,
 }
 
+impl Epoch {
+    pub(super) fn counts(&self) -> Counts {
+        let records = self.report.tallies.iter().map(|tally| tally.records).sum();
+        Counts { records, dead_letters: self.report.dead_letters.len() as u64, cells: self.cell_count as u64 }
+    }
+}
+
 /// Running workers. Dropping this ends them.
 pub(super) struct Crew {
     pub control: Arc<Control>,
@@ -54,7 +90,7 @@ pub(super) struct Crew {
 impl Crew {
     pub(super) fn start(job: Job, settings: &Settings, assignments: Vec<Assignment>) -> Result<Self> {
         let workers = settings.workers.get();
-        let control = Arc::new(Control::new(workers, job.last_epoch));
+        let control = Arc::new(Control::new(workers, job.last_epoch, job.stores.len()));
         control.assign(assignments);
         let (outbox, epochs) = mpsc::unbounded_channel();
         let shared = worker::Shared {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::Summing;
 use super::worker::Shared;
 use crate::codec::Cells;
-use crate::engine::stores::Target;
+
 use crate::error::{Error, Result};
-use crate::plan::Cache;
+use crate::plan::{Cache, StorePlan, Uncached};
 use crate::retry;
 
 pub(super) struct Summer {
@@ -15,12 +16,16 @@ pub(super) struct Summer {
     caches: Vec<Box<dyn Cache>>,
     /// The last epoch that changed a cell in the caches' old generations.
     aged_at: u64,
+    has_evicted: bool,
 }
 
 impl Summer {
     pub(super) fn new(shared: &Arc<Shared>) -> Self {
-        let caches = shared.job.plan.stores.iter().map(|store| store.cache(shared.job.written_through)).collect();
-        Self { shared: Arc::clone(shared), caches, aged_at: 0 }
+        let cache = |(store, summing): (&StorePlan, &Option<Summing>)| {
+            store.cache(summing.as_ref().map_or(Uncached::online(None), |summing| summing.uncached.clone()))
+        };
+        let caches = shared.job.plan.stores.iter().zip(&shared.job.stores).map(cache).collect();
+        Self { shared: Arc::clone(shared), caches, aged_at: 0, has_evicted: false }
     }
 
     /// Sums an epoch, given each worker's partial sums by store. Returns the changed cells by
@@ -30,7 +35,7 @@ impl Summer {
         let full = self.caches.iter().map(|cache| cache.young_bytes()).sum::<usize>() >= self.shared.budget / 2;
         if full && self.aged_at <= self.shared.control.applied() {
             self.caches.iter_mut().for_each(|cache| cache.age());
-            self.aged_at = epoch - 1;
+            (self.has_evicted, self.aged_at) = (self.aged_at > 0, epoch - 1);
         }
         let mut missing = vec![Cells::default(); self.caches.len()];
         for by_store in partials {
@@ -38,31 +43,32 @@ impl Summer {
                 cache.add(&deltas, missing)?;
             }
         }
-        let (stored, mut count) = (self.load(missing)?, 0);
-        let finish = |(cache, stored): (&mut Box<dyn Cache>, Cells)| {
-            cache.restore(&stored)?;
-            cache.finish().map(|(cells, changed)| {
-                count += changed;
-                cells
-            })
-        };
-        Ok((self.caches.iter_mut().zip(stored).map(finish).collect::<Result<_>>()?, count))
+        for (store, stored) in self.load(missing)? {
+            self.caches[store].restore(&stored)?;
+        }
+        let (cells, counts): (_, Vec<usize>) =
+            self.caches.iter_mut().map(|cache| cache.finish()).collect::<Result<_>>()?;
+        Ok((cells, counts.iter().sum()))
     }
 
-    fn load(&self, missing: Vec<Cells>) -> Result<Vec<Cells>> {
-        if missing.iter().all(Cells::is_empty) {
-            return Ok(missing);
-        }
-        let load = |(Target { store, table, .. }, wanted): (Target, Cells)| async move {
-            let wanted = Arc::new(wanted);
-            if wanted.is_empty() {
-                Ok(Cells::default())
-            } else {
-                retry::forever(|| store.load(table, Arc::clone(&wanted))).await
+    /// What the stores have of the `missing` cells, with a job's own writes ahead of its base.
+    fn load(&self, missing: Vec<Cells>) -> Result<Vec<(usize, Cells)>> {
+        let mut loads = Vec::new();
+        for (index, (summing, wanted)) in self.shared.job.stores.iter().zip(missing).enumerate() {
+            let Some(Summing { target, base, .. }) = summing.as_ref().filter(|_| !wanted.is_empty()) else { continue };
+            let (wanted, own) = (Arc::new(wanted), Some(target.table).filter(|_| base.is_none() || self.has_evicted));
+            for table in own.into_iter().chain(*base) {
+                let (store, wanted) = (Arc::clone(&target.store), Arc::clone(&wanted));
+                loads
+                    .push(async move { Ok((index, retry::forever(|| store.load(table, Arc::clone(&wanted))).await?)) });
             }
-        };
-        let loads = futures::future::try_join_all(self.shared.job.state.iter().cloned().zip(missing).map(load));
-        let loads = self.shared.runtime.spawn(self.shared.control.aborted.clone().run_until_cancelled_owned(loads));
-        self.shared.runtime.block_on(loads).ok().flatten().unwrap_or_else(|| Err(Error::worker("the run has ended")))
+        }
+        if loads.is_empty() {
+            return Ok(Vec::new());
+        }
+        let Shared { runtime, control, .. } = &*self.shared;
+        let loads =
+            runtime.spawn(control.aborted.clone().run_until_cancelled_owned(futures::future::try_join_all(loads)));
+        runtime.block_on(loads).ok().flatten().unwrap_or_else(|| Err(Error::worker("the run has ended")))
     }
 }

@@ -76,9 +76,12 @@ fn read(
 ) -> Result<()> {
     let control = &shared.control;
     let (mut opened, mut finished, mut last_to_finish) = (Instant::now(), false, false);
+    let mut stopping = false;
     while !control.aborted.is_cancelled() {
-        let (epoch, stopping) = (*input.time(), control.is_stopping());
+        let epoch = *input.time();
         control.take_assignments(worker.index()).into_iter().try_for_each(|assignment| intake.assign(assignment))?;
+        stopping = stopping || (control.is_stopping() && intake.may_stop());
+        intake.raise_floors(control.floors());
         let full = intake.bytes() >= shared.budget;
         let busy = !full && !stopping && intake.poll()?;
         if !finished && !busy && intake.is_finished() {
@@ -117,7 +120,7 @@ fn close(worker: &Worker, shared: &Shared, intake: &mut Intake<'_>, input: &mut 
         intake.pipeline.drain(store, &mut parts)?;
         parcels.iter_mut().zip(parts).for_each(|(parcel, part)| parcel.partials.push(part));
     }
-    parcels[worker.index()].report = Some(intake.close(shared.control.lead()));
+    parcels[worker.index()].report = Some(intake.close(shared.control.lead())?);
     input.send_batch(&mut parcels);
     input.advance_to(input.time() + 1);
     Ok(())

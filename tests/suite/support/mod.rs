@@ -38,6 +38,11 @@ pub(crate) fn host() -> String {
     env("SUMMERHOUSE_TEST_HOST")
 }
 
+/// The seed of the tests that kill things at random.
+pub(crate) fn seed() -> u64 {
+    std::env::var("SUMMERHOUSE_TEST_SEED").map_or(5, |seed| seed.parse().unwrap())
+}
+
 pub(crate) fn fresh_name() -> String {
     format!("test-{}", fastrand::u64(..))
 }
@@ -246,4 +251,25 @@ pub(crate) fn assert_says(message: impl ToString, part: &str) {
 #[track_caller]
 pub(crate) fn assert_fails<T>(outcome: Result<T>, part: &str) {
     assert_says(outcome.err().unwrap_or_else(|| panic!("expected a failure that says `{part}`")), part);
+}
+
+pub(crate) fn by(method: Method) -> Offline {
+    Offline { method, ..Offline::default() }
+}
+
+impl Site {
+    /// The batches, other than a snapshot's 0, that have cells in the whole file or keyspace, by plain SQL or CQL.
+    pub(crate) async fn online_batches_seen_directly(&self) -> std::collections::BTreeSet<i64> {
+        if self.is_embedded() {
+            let file = rusqlite::Connection::open(self.path("data").join(format!("{}.sqlite", self.name))).unwrap();
+            let mut select =
+                file.prepare("SELECT batch FROM runs WHERE batch != 0 AND id IN (SELECT run FROM blocks)").unwrap();
+            return select.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
+        }
+        let session = scylla::client::session_builder::SessionBuilder::new().known_node(host()).build().await.unwrap();
+        let keyspace = self.store.rsplit_once('/').unwrap().1;
+        let rows = session.query_iter(format!("SELECT batch_id FROM {keyspace}.cells"), ()).await.unwrap();
+        let batches: Vec<(i64,)> = rows.rows_stream::<(i64,)>().unwrap().try_collect().await.unwrap();
+        batches.into_iter().map(|(batch,)| batch).filter(|batch| *batch != 0).collect()
+    }
 }

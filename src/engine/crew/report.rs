@@ -1,0 +1,71 @@
+//! What a worker is given to read, and what it reports of its reading.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::{Boundary, Chunk, DeadLetter, Tally};
+use crate::plan::Plan;
+use crate::spout::Partition;
+use crate::time::{BatchId, Time};
+
+/// A partition for a worker to read.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(in crate::engine) struct Assignment {
+    pub position: usize,
+    pub spout: usize,
+    /// Which of the job's sources it is read from.
+    pub source: usize,
+    pub partition: Partition,
+    /// How many records came before its offset.
+    pub records: u64,
+    pub until: Option<u64>,
+    pub clock: Time,
+    /// The clock starts no lower than this, so that complete batches stay complete.
+    pub floor: Time,
+    /// The offsets of records that are to be passed over, in order.
+    pub skip: Vec<u64>,
+}
+
+/// Where a partition stands at the end of an epoch.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(in crate::engine) struct Progress {
+    pub position: usize,
+    pub partition: Partition,
+    pub records: u64,
+    pub clock: Time,
+    pub backlog: bool,
+}
+
+/// What was read in an epoch.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(in crate::engine) struct Report {
+    /// Only the partitions that changed.
+    pub progress: Vec<Progress>,
+    pub boundaries: Vec<Boundary>,
+    /// Each with its position number.
+    pub dead_letters: Vec<(usize, DeadLetter)>,
+    pub chunks: Vec<Chunk>,
+    /// The batches that had events, if the job asks.
+    pub batches: BTreeSet<BatchId>,
+    /// By spout.
+    pub tallies: Vec<Tally>,
+    /// Whether the input has ended.
+    pub finished: bool,
+}
+
+impl Report {
+    pub(super) fn new(plan: &Plan) -> Self {
+        Self { tallies: vec![Tally::default(); plan.spouts.len()], finished: true, ..Self::default() }
+    }
+
+    pub(super) fn absorb(&mut self, other: Report) {
+        self.progress.extend(other.progress);
+        self.boundaries.extend(other.boundaries);
+        self.dead_letters.extend(other.dead_letters);
+        self.chunks.extend(other.chunks);
+        self.batches.extend(other.batches);
+        self.tallies.iter_mut().zip(other.tallies).for_each(|(sum, tally)| *sum += tally);
+        self.finished &= other.finished;
+    }
+}

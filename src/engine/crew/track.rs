@@ -1,0 +1,147 @@
+//! One partition on its worker: its clock, its boundaries, and the fate of each record.
+
+use super::{Assignment, Job, Pass, Progress, Report};
+use crate::error::Result;
+use crate::ledger::{Boundary, DeadLetter, Recorder};
+use crate::plan::Pipeline;
+use crate::spout::{Pace, Partition, Record};
+use crate::store::Mark;
+use crate::time::Time;
+
+/// How much of a dead letter's payload and reason is kept. Cassandra takes 16 MiB in one write.
+const LONGEST_PAYLOAD: usize = 8 << 20;
+const LONGEST_REASON: usize = 2048;
+
+pub(super) struct Track {
+    spout: usize,
+    /// As of the last report.
+    reported: Progress,
+    records: u64,
+    clock: Time,
+    /// The time at which the clock next enters a new batch of some store.
+    next_batch: Time,
+    skip: std::iter::Peekable<std::vec::IntoIter<u64>>,
+    recorder: Option<Recorder>,
+}
+
+impl Track {
+    pub(super) fn new(assignment: Assignment, job: &Job, report: &mut Report) -> Self {
+        let Assignment { position, spout, partition, records, clock, floor, skip, .. } = assignment;
+        let offset = partition.offset;
+        let mut track = Self {
+            spout,
+            reported: Progress { position, partition, records, clock, backlog: true },
+            records,
+            clock,
+            // A run begins with a boundary, since it may have a store that the last one lacked.
+            next_batch: if let Pass::Online { .. } = job.pass { Time::MIN } else { Time::MAX },
+            skip: skip.into_iter().peekable(),
+            recorder: matches!(job.pass, Pass::Online { archiving: true }).then(|| Recorder::new(position, offset)),
+        };
+        track.raise(floor, offset, job, report);
+        track
+    }
+
+    /// Returns whether the record was tried as an event: it was neither passed over nor blank.
+    #[inline]
+    pub(super) fn take(
+        &mut self,
+        record: &Record<'_>,
+        pipeline: &mut Pipeline,
+        job: &Job,
+        report: &mut Report,
+    ) -> bool {
+        let tried = self.skip.next_if_eq(&record.offset).is_none() && {
+            match pipeline.feed(self.spout, record, &mut self.clock) {
+                Ok(()) => self.note_boundary(record.offset, job, report),
+                Err(reason) => self.reject(record, reason, job, report),
+            }
+            let context = pipeline.context();
+            if let Some(recorder) = &mut self.recorder {
+                recorder.add(record, context.now, context.time);
+            } else if let Pass::Offline { batcher: Some(batcher) } = &job.pass
+                && context.time != Time::UNKNOWN
+            {
+                report.batches.insert(batcher.batch_of(context.time));
+            }
+            !context.blank
+        };
+        self.records += 1;
+        tried
+    }
+
+    /// Notes a boundary if the clock has entered a new batch with the record at `offset`.
+    #[inline]
+    fn note_boundary(&mut self, offset: u64, job: &Job, report: &mut Report) {
+        if self.clock >= self.next_batch {
+            let (position, clock) = (self.reported.position, self.clock);
+            report.boundaries.push(Boundary { position, mark: Mark { offset, records: self.records }, clock });
+            let batchers = job.plan.stores.iter().map(|store| &store.schema.batcher);
+            self.next_batch =
+                batchers.map(|batcher| batcher.span_of(batcher.batch_of(clock)).end).min().unwrap_or(Time::MAX);
+        }
+    }
+
+    fn raise(&mut self, to: Time, offset: u64, job: &Job, report: &mut Report) {
+        self.clock = self.clock.max(to);
+        self.note_boundary(offset, job, report);
+    }
+
+    #[cold]
+    fn reject(&self, record: &Record<'_>, mut reason: String, job: &Job, report: &mut Report) {
+        reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
+        if record.payload.len() > LONGEST_PAYLOAD {
+            reason += &format!(" (only the first 8 MiB of its {} bytes are kept)", record.payload.len());
+        }
+        let letter = DeadLetter {
+            spout: job.plan.spouts[self.spout].name.clone(),
+            source: self.reported.partition.source.clone(),
+            partition: self.reported.partition.number,
+            offset: record.offset,
+            reason,
+            payload: record.payload[..record.payload.len().min(LONGEST_PAYLOAD)].to_vec(),
+            store: None,
+        };
+        report.dead_letters.push((self.reported.position, letter));
+    }
+
+    /// Compresses what has been recorded if it fills a chunk, and returns the raw bytes that are left.
+    pub(super) fn pack(&mut self, partition: &Partition, report: &mut Report) -> Result<usize> {
+        let Some(recorder) = &mut self.recorder else { return Ok(0) };
+        if recorder.is_full() {
+            report.chunks.extend(recorder.close(partition.offset)?);
+        }
+        Ok(recorder.bytes())
+    }
+
+    /// Whether a report would change the head.
+    pub(super) fn has_news(&self, partition: &Partition, pace: Pace, lead: Time) -> bool {
+        let (backlog, was) = (pace == Pace::Behind, &self.reported);
+        (was.partition.offset, was.clock, was.backlog) != (partition.offset, self.clock, backlog)
+            || (!backlog && self.clock < lead)
+    }
+
+    /// Ends an epoch. A partition that had nothing to read moves its clock up to `lead`.
+    pub(super) fn close(
+        &mut self,
+        partition: &Partition,
+        pace: Pace,
+        lead: Time,
+        job: &Job,
+        report: &mut Report,
+    ) -> Result<()> {
+        let (backlog, moved) = (pace == Pace::Behind, *partition != self.reported.partition);
+        if !backlog && !moved {
+            self.raise(lead, partition.offset, job, report);
+        }
+        let Self { records, clock, .. } = *self;
+        if moved || (clock, backlog) != (self.reported.clock, self.reported.backlog) {
+            self.reported = Progress { partition: partition.clone(), records, clock, backlog, ..self.reported };
+            report.progress.push(self.reported.clone());
+        }
+        if let Some(recorder) = &mut self.recorder {
+            report.chunks.extend(recorder.close(partition.offset)?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! One try at a store's next snapshot. It is invisible until one compare-and-set publishes it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::range::Range;
+use super::{Covered, Site};
+use crate::codec::Cells;
+use crate::error::{Error, Result};
+use crate::ledger::{DeadLetter, Letters};
+use crate::plan::StorePlan;
+use crate::retry;
+use crate::store::{self, Manifest, Snapshot, Store, Table};
+use crate::time::Time;
+
+const SHOW_LIFE_EVERY: Duration = Duration::from_secs(1);
+/// A base began as an attempt, whose own epochs stay below this.
+const ABSORBED_FROM: u64 = 1 << 32;
+
+pub(super) struct Attempt<'a> {
+    pub site: &'a Site<'a>,
+    pub range: Range,
+    /// Takes the totals that the attempt changes.
+    pub table: Table,
+    /// The snapshot that it builds on. A rebuild has none.
+    pub inherited: Option<Snapshot>,
+    epoch: AtomicU64,
+    last_window: AtomicI64,
+    letters: AtomicU64,
+}
+
+impl<'a> Attempt<'a> {
+    /// `None` if something has been published since the range was chosen.
+    pub(super) async fn begin(site: &'a Site<'a>, range: Range, rebuilds: bool) -> Result<Option<Self>> {
+        let ((place, name), table) = (site.store(range.store), range.manifest.online.for_totals());
+        let listing = store::Attempt { table, rebuilds, seen: Time::now() };
+        let enlist = |manifest: &mut Manifest| {
+            if manifest.snapshot == range.manifest.snapshot && !lists(manifest, table) {
+                manifest.attempts.push(listing);
+            }
+        };
+        if !lists(&Manifest::update(place, name, enlist).await?, table) {
+            return Ok(None);
+        }
+        let inherited = range.manifest.snapshot.clone().filter(|_| !rebuilds);
+        let last_window = inherited.as_ref().map_or(i64::MIN, |snapshot| snapshot.last_window).into();
+        Ok(Some(Self { site, range, table, inherited, epoch: 0.into(), last_window, letters: 0.into() }))
+    }
+
+    pub(super) fn plan(&self) -> &StorePlan {
+        &self.site.plan.stores[self.range.store]
+    }
+
+    pub(super) fn place(&self) -> &dyn Store {
+        self.site.store(self.range.store).0
+    }
+
+    /// Sets totals. Calls must not overlap.
+    pub(super) async fn write(&self, totals: Arc<[Cells]>) -> Result<()> {
+        let last = totals
+            .iter()
+            .flat_map(Cells::iter)
+            .try_fold(i64::MIN, |last, total| total.map(|total| last.max(total.window)))?;
+        self.last_window.fetch_max(last, Relaxed);
+        let epoch = self.epoch.fetch_add(1, Relaxed) + 1;
+        retry::forever(|| self.place().write(self.table, epoch, Arc::clone(&totals))).await
+    }
+
+    /// Keeps dead letters, each with its position number.
+    pub(super) async fn keep_letters(&self, letters: &[(usize, DeadLetter)]) -> Result<()> {
+        let entry = |(position, letter): &(usize, DeadLetter)| {
+            Letters::Offline(self.table.id)
+                .entry(*position, &DeadLetter { store: Some(self.plan().name.clone()), ..letter.clone() })
+        };
+        let entries = letters.iter().map(entry).collect::<Result<Vec<_>>>()?;
+        self.letters.fetch_add(entries.len() as u64, Relaxed);
+        retry::forever(|| self.site.ledger().put(&entries)).await
+    }
+
+    pub(super) fn describe(&self) -> Covered {
+        Covered { new_dead_letters: self.letters.load(Relaxed), ..self.range.describe(self.site.plan) }
+    }
+
+    /// Publishes, then drops the covered batches. `None` if another attempt was published first.
+    pub(super) async fn publish(&self) -> Result<Option<Covered>> {
+        let (Range { manifest: before, from, to, marks, .. }, table) = (&self.range, self.table);
+        let mut letters = self.inherited.as_ref().map(|snapshot| snapshot.letters.clone()).unwrap_or_default();
+        letters.extend((self.letters.load(Relaxed) > 0).then_some(table.id));
+        let snapshot = Snapshot {
+            id: table.id,
+            sequence: before.snapshot.as_ref().map_or(0, |snapshot| snapshot.sequence) + 1,
+            frontier: *to,
+            reached: marks.iter().map(|(_, end)| *end).collect(),
+            base: self.inherited.as_ref().map_or(table, |snapshot| snapshot.base),
+            overlay: self.inherited.as_ref().map(|_| table),
+            last_window: self.last_window.load(Relaxed),
+            letters,
+        };
+        let fills = |clock| match before.schema.from_history {
+            true => to.covers(before.schema.batcher.batch_of(clock)),
+            false => {
+                *from == crate::time::Frontier::START
+                    && marks.iter().all(|(start, end)| start.records == 0 || start == end)
+            }
+        };
+        let publish = |manifest: &mut Manifest| {
+            // Each publication unlists every attempt, so one that is listed builds on the latest snapshot.
+            if lists(manifest, table) {
+                let losers = manifest.attempts.drain(..).map(|attempt| attempt.table).filter(|other| *other != table);
+                let replaced = manifest
+                    .snapshot
+                    .replace(snapshot.clone())
+                    .map(|old| old.base)
+                    .filter(|base| *base != snapshot.base);
+                manifest.garbage.extend(losers.chain(replaced));
+                manifest.incomplete.take_if(|clock| fills(*clock));
+            }
+        };
+        let manifest = Manifest::update(self.place(), &self.plan().name, publish).await?;
+        let won = manifest.snapshot.as_ref().is_some_and(|published| published.id == table.id);
+        settle(self.site, self.range.store, manifest).await?;
+        Ok(won.then(|| self.describe()))
+    }
+
+    /// Gives up, and says whether the attempt could still have been published.
+    pub(super) async fn abandon(&self) -> Result<bool> {
+        let unlist = |manifest: &mut Manifest| {
+            if lists(manifest, self.table) {
+                manifest.attempts.retain(|attempt| attempt.table != self.table);
+                manifest.garbage.push(self.table);
+            }
+        };
+        let manifest = Manifest::update(self.place(), &self.plan().name, unlist).await?;
+        let was_open = manifest.snapshot == self.range.manifest.snapshot;
+        let shelf = Letters::Offline(self.table.id).shelf();
+        retry::forever(|| self.site.ledger().clear(&shelf)).await?;
+        settle(self.site, self.range.store, manifest).await.map(|_| was_open)
+    }
+}
+
+fn lists(manifest: &Manifest, table: Table) -> bool {
+    manifest.attempts.iter().any(|attempt| attempt.table == table)
+}
+
+/// Lets others see that `attempts` are at work. It ends only if it fails, or if all of them have lost.
+pub(super) async fn show_life(attempts: &[Attempt<'_>]) -> Error {
+    loop {
+        tokio::time::sleep(SHOW_LIFE_EVERY).await;
+        let (now, mut any_open) = (Time::now(), false);
+        for attempt in attempts {
+            let touch = |manifest: &mut Manifest| {
+                manifest.attempts.iter_mut().filter(|it| it.table == attempt.table).for_each(|it| it.seen = now);
+            };
+            match Manifest::update(attempt.place(), &attempt.plan().name, touch).await {
+                Ok(manifest) => any_open |= lists(&manifest, attempt.table),
+                Err(error) => return error,
+            }
+        }
+        if !any_open {
+            return Error::Superseded;
+        }
+    }
+}
+
+/// Does what follows a publication: drops the covered batches, copies the overlay into the base,
+/// and deletes what nothing refers to. Any run may do or repeat it, so a crash leaves nothing undone.
+pub(super) async fn settle(site: &Site<'_>, store: usize, mut manifest: Manifest) -> Result<Manifest> {
+    let (place, name) = site.store(store);
+    loop {
+        let overlay = manifest.snapshot.as_ref().and_then(|snapshot| snapshot.overlay);
+        if let Some(Snapshot { frontier, base, sequence, .. }) = manifest.snapshot {
+            retry::forever(|| place.drop_below(manifest.online, frontier)).await?;
+            if let Some(overlay) = overlay {
+                retry::forever(|| place.absorb(base, ABSORBED_FROM + sequence, overlay)).await?;
+            }
+        }
+        for table in &manifest.garbage {
+            retry::forever(|| place.delete(*table)).await?;
+        }
+        if overlay.is_none() && manifest.garbage.is_empty() {
+            return Ok(manifest);
+        }
+        let deleted = manifest.garbage;
+        let tidy = |manifest: &mut Manifest| {
+            manifest.garbage.retain(|table| !deleted.contains(table));
+            let absorbed =
+                manifest.snapshot.as_mut().and_then(|snapshot| snapshot.overlay.take_if(|it| Some(*it) == overlay));
+            manifest.garbage.extend(absorbed);
+        };
+        manifest = Manifest::update(place, name, tidy).await?;
+    }
+}

@@ -1,0 +1,49 @@
+//! How a rebuild would change a store.
+
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
+
+use super::attempt::Attempt;
+use super::{Change, Changes};
+use crate::client::View;
+use crate::error::{Error, Result};
+use crate::retry;
+use crate::store::Bookmark;
+
+const EXAMPLES: usize = 10;
+
+pub(super) async fn changes(attempt: &Attempt<'_>) -> Result<Changes> {
+    let (plan, manifest) = (attempt.plan(), &attempt.range.manifest);
+    let old = View { online: Some((manifest.online, manifest.frontier()..attempt.range.to)), ..View::of(manifest) };
+    let new = View { online: None, base: Some(attempt.table), overlay: None };
+    let json = |text: String| RawValue::from_string(text).map_err(Error::worker);
+    let (mut changes, mut next, summation) = (Changes::default(), Some(Bookmark::default()), plan.summation());
+    while let Some(after) = next {
+        let mut pages = Vec::new();
+        for view in [&old, &new] {
+            pages.push(retry::forever(|| view.page(attempt.place(), &summation, &after)).await?);
+        }
+        next = Bookmark::earlier(pages[0].through.clone(), pages[1].through.clone());
+        let mut totals = BTreeMap::<_, [Option<String>; 2]>::new();
+        for (side, page) in pages.iter().enumerate() {
+            for total in page.cells_through(attempt.table, next.as_ref())? {
+                totals.entry((total.key, total.window)).or_default()[side] = Some((plan.value.to_json)(total.value)?);
+            }
+        }
+        let mut last_key = None;
+        for ((key, window), [before, after]) in totals.into_iter().filter(|(_, [before, after])| before != after) {
+            changes.keys += u64::from(last_key.replace(key) != Some(key));
+            if changes.examples.len() < EXAMPLES {
+                let (key, window) = (json(crate::codec::key::to_json(key)?)?, plan.window_at(window));
+                changes.examples.push(Change {
+                    key,
+                    window,
+                    before: before.map(json).transpose()?,
+                    after: after.map(json).transpose()?,
+                });
+            }
+        }
+    }
+    Ok(changes)
+}

@@ -1,0 +1,108 @@
+//! Offline runs: they sum complete batches into a snapshot, publish it, and drop those batches.
+//!
+//! A run needs no word with the running topology. It covers exactly the records between two
+//! boundaries, which is what the cells that it replaces hold.
+
+mod attempt;
+mod compare;
+mod fold;
+mod history;
+mod range;
+mod recompute;
+mod replay;
+mod request;
+mod site;
+
+pub use request::{Change, Changes, Covered, Method, Offline};
+pub(super) use site::Site;
+
+use std::time::Duration;
+
+use self::attempt::Attempt;
+use self::range::Range;
+use crate::connectors::Databases;
+use crate::error::{Error, Result};
+use crate::ledger::Head;
+use crate::metrics::Metrics;
+use crate::plan::Plan;
+use crate::settings::Settings;
+
+/// How long a run waits before it looks again whether a rebuild has ended.
+const YIELD_FOR: Duration = Duration::from_millis(200);
+
+/// Carries out `request`, and says what became of each store that had something to cover.
+pub(crate) async fn offline(
+    plan: &Plan,
+    settings: &Settings,
+    metrics: &Metrics,
+    request: &Offline,
+) -> Result<Vec<Covered>> {
+    let mut stores = request.select(plan)?;
+    let site = Site::open(plan, settings, metrics, &Databases::default(), request.access()).await?;
+    let closing = site.prepare(request, &stores).await?;
+    let (mut covered, mut waiting) = (Vec::new(), false);
+    while !stores.is_empty() {
+        let head = site.applied_head().await?;
+        let mut ranges = Vec::new();
+        for &store in &stores {
+            let manifest = site.settled_manifest(store, request.dry_run).await?;
+            ranges.extend(Range::of(&site, store, manifest, &head, request, closing).await?);
+        }
+        stores.retain(|store| ranges.iter().any(|range| range.store == *store));
+        // Publishing now would waste all of a rebuild's work.
+        ranges.retain(|range| {
+            request.dry_run || request.method == Method::Rebuild || !range.has_rival(|rival| rival.rebuilds)
+        });
+        let Some(first) = ranges.first().cloned() else {
+            if !stores.is_empty() {
+                if !std::mem::replace(&mut waiting, true) {
+                    tracing::info!("waiting for a rebuild to end");
+                }
+                tokio::time::sleep(YIELD_FOR).await;
+            }
+            continue;
+        };
+        ranges.retain(|range| range.shares_input_with(&first, plan));
+        // A store that another run got to first is looked at again.
+        for done in cover(&site, &head, ranges, request).await? {
+            stores.retain(|store| plan.stores[*store].name != done.store);
+            covered.push(done);
+        }
+    }
+    Ok(covered)
+}
+
+/// Covers ranges that share their input, and returns those that were not beaten to it.
+async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offline) -> Result<Vec<Covered>> {
+    if request.dry_run && request.method != Method::Rebuild {
+        return Ok(ranges.iter().map(|range| range.describe(site.plan)).collect());
+    }
+    let mut attempts = Vec::new();
+    for range in ranges {
+        attempts.extend(Attempt::begin(site, range, request.method == Method::Rebuild).await?);
+    }
+    let work = async {
+        match request.method {
+            _ if attempts.is_empty() => {}
+            Method::Fold => _ = futures::future::try_join_all(attempts.iter().map(fold::fold)).await?,
+            _ if request.has_history() => history::recompute(site, &attempts, request).await?,
+            _ => replay::recompute(site, head, &attempts).await?,
+        }
+        let mut covered = Vec::new();
+        for attempt in attempts.iter().filter(|_| request.dry_run) {
+            covered.push(Covered { changes: Some(compare::changes(attempt).await?), ..attempt.describe() });
+        }
+        Ok::<_, Error>(covered)
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        failed = attempt::show_life(&attempts) => Err(failed),
+    };
+    if outcome.is_ok() && !request.dry_run {
+        let published = futures::future::try_join_all(attempts.iter().map(Attempt::publish)).await?;
+        return Ok(published.into_iter().flatten().collect());
+    }
+    let were_open = futures::future::try_join_all(attempts.iter().map(Attempt::abandon)).await?;
+    // What an attempt reads may change once it has lost, so its outcome then means nothing.
+    if were_open.contains(&false) { Ok(Vec::new()) } else { outcome }
+}

@@ -1,0 +1,139 @@
+//! A deployment's ledger and stores, as an offline run uses them.
+
+use std::sync::Arc;
+
+use super::{Method, Offline, attempt};
+use crate::connectors::{self, Access, Database, Databases};
+use crate::engine::commit::{self, Committer};
+use crate::engine::ownership::Ownership;
+use crate::engine::stores::{Stores, Target};
+use crate::error::{Error, Result};
+use crate::ledger::{Cut, Head, Ledger, Outputs};
+use crate::metrics::Metrics;
+use crate::plan::Plan;
+use crate::register::Certainty;
+use crate::retry;
+use crate::settings::{Place, Settings};
+use crate::store::{Manifest, Store};
+use crate::time::{BatchId, Frontier};
+
+pub(in crate::engine) struct Site<'s> {
+    pub plan: &'s Plan,
+    pub settings: &'s Settings,
+    pub metrics: &'s Metrics,
+    pub stores: Stores,
+    ledger_place: Place,
+    database: Database,
+}
+
+impl<'s> Site<'s> {
+    /// Opens the places, and refuses a plan that does not fit what is deployed there.
+    pub(in crate::engine) async fn open(
+        plan: &'s Plan,
+        settings: &'s Settings,
+        metrics: &'s Metrics,
+        databases: &Databases,
+        access: Access,
+    ) -> Result<Self> {
+        let ledger_place = settings.place_of_ledger(plan.stores.iter().map(|store| store.name.as_str()))?;
+        let database = databases.open(&ledger_place, settings, access).await?;
+        let stores = Stores::open(plan, settings, databases, &ledger_place, access).await?;
+        stores.check(plan, &*database.ledger).await?;
+        Ok(Self { plan, settings, metrics, stores, ledger_place, database })
+    }
+
+    pub(in crate::engine) fn ledger(&self) -> &Arc<dyn Ledger> {
+        &self.database.ledger
+    }
+
+    pub(super) fn store(&self, store: usize) -> (&dyn Store, &str) {
+        (&*self.stores.places[store].1, &self.plan.stores[store].name)
+    }
+
+    /// Takes the deployment over. While another owner lives, it waits or else returns `None`.
+    pub(in crate::engine) async fn claim(&self, stand_by: bool) -> Result<Option<Ownership>> {
+        let transactional = self.database.transactional.clone().filter(|_| self.stores.all_with_ledger);
+        Ownership::claim(Arc::clone(self.ledger()), transactional, stand_by).await
+    }
+
+    pub(in crate::engine) async fn find_head(&self) -> Result<Option<Head>> {
+        Ok(retry::forever(|| Head::read(&**self.ledger(), Certainty::Acknowledged)).await?.map(|head| head.value))
+    }
+
+    pub(super) async fn head(&self) -> Result<Head> {
+        self.find_head().await?.ok_or_else(|| connectors::never_run(&self.settings.deployment, &self.ledger_place))
+    }
+
+    /// Does what only an owner may, if there is call for it and no run is live: creates new stores,
+    /// and closes the open batches so that a rebuild can cover them too. Returns whether a dry run
+    /// should act as if they had been closed.
+    pub(super) async fn prepare(&self, request: &Offline, stores: &[usize]) -> Result<bool> {
+        let head =
+            if request.has_history() { self.find_head().await?.unwrap_or_else(Head::new) } else { self.head().await? };
+        let closing = request.method == Method::Rebuild && request.until.is_none();
+        let is_new = |store: &usize| !head.stores.contains_key(&self.plan.stores[*store].name);
+        if request.dry_run || !(closing || stores.iter().any(is_new)) {
+            return Ok(closing && !head.has_live_owner());
+        }
+        let Some(ownership) = self.claim(false).await? else { return Ok(false) };
+        let close = async {
+            Committer::recover(self.plan, &self.stores, &ownership).await?;
+            for &store in stores.iter().filter(|_| closing) {
+                let published = self.manifest(store).await?.frontier();
+                ownership.update(|head| self.close_batches(head, store, published), None).await?;
+            }
+            Ok(())
+        };
+        ownership.release(ownership.keep(close).await).await.map(|()| false)
+    }
+
+    /// Has all later records of `store` join a batch that has none so far.
+    pub(super) fn close_batches(&self, head: &mut Head, store: usize, published: Frontier) {
+        let (plan, marks) = (&self.plan.stores[store], head.marks());
+        let last = plan.schema.batcher.batch_of(head.greatest_clock());
+        let Some(mark) = head.stores.get_mut(&plan.name) else { return };
+        if mark.cuts.last().is_none_or(|cut| cut.marks != marks) {
+            let floor = Frontier(BatchId(last.max(mark.floor().0).0 + 1));
+            mark.cuts.retain(|cut| cut.floor >= published);
+            mark.cuts.push(Cut { floor, marks });
+        }
+    }
+
+    /// The head, with all of its epochs applied. Anyone may apply what has been committed.
+    pub(super) async fn applied_head(&self) -> Result<Head> {
+        let head = self.head().await?;
+        let target = |(plan, (_, store)): (&crate::plan::StorePlan, &(Place, Arc<dyn Store>))| {
+            Some(Target {
+                name: plan.name.clone(),
+                store: Arc::clone(store),
+                table: head.stores.get(&plan.name)?.table,
+            })
+        };
+        let targets: Vec<Target> = self.plan.stores.iter().zip(&self.stores.places).filter_map(target).collect();
+        for attempt in &head.pending {
+            match retry::forever(|| Outputs::read(&**self.ledger(), *attempt)).await {
+                Ok(outputs) => commit::apply(&**self.ledger(), &targets, attempt.epoch, &outputs).await?,
+                Err(_) if self.head().await?.settled_epoch() >= attempt.epoch => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(head)
+    }
+
+    pub(super) async fn manifest(&self, store: usize) -> Result<Manifest> {
+        let (place, name) = self.store(store);
+        Ok(retry::forever(|| Manifest::current(place, name, Certainty::Settled)).await?.value)
+    }
+
+    /// The manifest, once whatever the last publication left undone has been done.
+    pub(super) async fn settled_manifest(&self, store: usize, untouched: bool) -> Result<Manifest> {
+        let (manifest, code) = (self.manifest(store).await?, &self.plan.stores[store].schema);
+        if (&manifest.schema.value, &manifest.schema.batcher) != (&code.value, &code.batcher) {
+            let name = self.store(store).1;
+            return Err(Error::Mismatch(format!(
+                "store `{name}` has changed in this code; `run` this code before going offline with it"
+            )));
+        }
+        if untouched { Ok(manifest) } else { attempt::settle(self, store, manifest).await }
+    }
+}

@@ -1,0 +1,119 @@
+//! What the coordinator knows of the input, which is ahead of the committed head.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use super::crew::{Assignment, Progress, Report};
+use super::guard::Guards;
+use crate::error::Result;
+use crate::ledger::{Head, Position};
+use crate::plan::Plan;
+use crate::settings::Settings;
+use crate::spout::Partition;
+use crate::time::Time;
+
+pub(super) struct Reading<'r> {
+    plan: &'r Plan,
+    until_end: bool,
+    /// The head as the next commit is to leave it, as far as input goes.
+    head: Head,
+    /// Whether each position that is being read has a backlog.
+    behind: BTreeMap<usize, bool>,
+    guards: Guards,
+}
+
+impl<'r> Reading<'r> {
+    pub(super) fn new(plan: &'r Plan, settings: &Settings, head: Head) -> Self {
+        Self {
+            plan,
+            until_end: settings.until_end,
+            guards: Guards::new(plan, settings, &head.tallies),
+            head,
+            behind: BTreeMap::new(),
+        }
+    }
+
+    /// Takes note of each spout's partitions, and returns those that nobody is reading yet.
+    pub(super) fn discover(&mut self, survey: Vec<Vec<Partition>>) -> Vec<Assignment> {
+        let (head, mut assignments) = (&mut self.head, Vec::new());
+        let name_of =
+            |spout: &str, partition: &Partition| (spout.to_owned(), partition.source.clone(), partition.number);
+        let numbers: BTreeMap<_, usize> =
+            head.positions.iter().map(|at| name_of(&at.spout, &at.partition)).zip(0..).collect();
+        for (spout, (plan, partitions)) in self.plan.spouts.iter().zip(survey).enumerate() {
+            head.tallies.entry(plan.name.clone()).or_default();
+            for partition in partitions {
+                let position = numbers.get(&name_of(&plan.name, &partition)).copied().unwrap_or_else(|| {
+                    head.positions.push(Position::new(&plan.name, partition.clone()));
+                    head.positions.len() - 1
+                });
+                head.positions[position].partition.end = partition.end;
+                if let Entry::Vacant(unread) = self.behind.entry(position) {
+                    unread.insert(true);
+                    let until = self.until_end.then(|| partition.end.unwrap_or(u64::MAX));
+                    let (Position { records, clock, .. }, floor) = (head.positions[position].clone(), head.watermark);
+                    assignments.push(Assignment {
+                        position,
+                        spout,
+                        source: spout,
+                        partition,
+                        records,
+                        until,
+                        clock,
+                        floor,
+                        skip: Vec::new(),
+                    });
+                }
+            }
+        }
+        assignments
+    }
+
+    /// Moves the positions past an epoch, and returns by how many offsets.
+    pub(super) fn take_in(&mut self, report: &Report) -> Result<u64> {
+        self.guards.check(report)?;
+        let (head, mut advance) = (&mut self.head, 0);
+        for (spout, tally) in self.plan.spouts.iter().zip(&report.tallies) {
+            *head.tallies.entry(spout.name.clone()).or_default() += *tally;
+        }
+        for Progress { position, partition, records, clock, backlog } in &report.progress {
+            let at = &mut head.positions[*position];
+            advance += partition.offset.saturating_sub(at.partition.offset);
+            at.partition =
+                Partition { end: at.partition.end.map(|end| end.max(partition.offset)), ..partition.clone() };
+            (at.records, at.clock) = (*records, *clock);
+            self.behind.insert(*position, *backlog);
+        }
+        let least = self.behind.keys().map(|position| head.positions[*position].clock).min();
+        head.watermark = head.watermark.max(least.unwrap_or(Time::MIN));
+        Ok(advance)
+    }
+
+    /// Whether this knows of a spout or partition that `head` lacks.
+    pub(super) fn is_wider_than(&self, head: &Head) -> bool {
+        (self.head.positions.len(), self.head.tallies.len()) != (head.positions.len(), head.tallies.len())
+    }
+
+    pub(super) fn copy_to(&self, head: &mut Head) {
+        head.positions.clone_from(&self.head.positions);
+        head.tallies.clone_from(&self.head.tallies);
+        head.watermark = self.head.watermark;
+    }
+
+    /// The clock that partitions without a backlog follow.
+    pub(super) fn lead(&self) -> Time {
+        let behind = self.behind.iter().filter(|(_, behind)| **behind);
+        behind
+            .map(|(position, _)| self.head.positions[*position].clock)
+            .min()
+            .unwrap_or_else(|| self.head.greatest_clock())
+    }
+
+    /// `None` while a partition of unknown length, such as a compressed file, has a backlog.
+    pub(super) fn lag(&self) -> Option<u64> {
+        let lag = |(position, behind): (&usize, &bool)| {
+            self.head.positions[*position].partition.lag().or((!behind).then_some(0))
+        };
+        self.behind.iter().map(lag).sum()
+    }
+}

@@ -1,0 +1,128 @@
+//! The archive of raw records.
+
+use std::io::Write;
+
+use summerhouse::*;
+
+use crate::support::kafka::Topic;
+use crate::support::*;
+
+/// Lines of `TIME WORD` in windows. The first version takes seconds for milliseconds, and keeps case.
+fn version(fixed: bool) -> Plan {
+    Plan::new(|t| {
+        let time =
+            move |line: &str| line.split(' ').next().unwrap().parse::<i64>().unwrap() * if fixed { 1000 } else { 1 };
+        let words = t.spout("lines", text().timed_by(time)).map(|line| line.split(' ').nth(1).unwrap());
+        let keyed = words.map(move |word| (if fixed { word.to_lowercase() } else { word.into() }, 1u64));
+        keyed.window(Tumbling::minutes(1)).sum_by_key(t.store("counts", Batcher::seconds(10)));
+    })
+    .unwrap()
+}
+
+async fn rebuild_from_the_archive(site: Site, archive: &str) {
+    let topic = Topic::new(3).await;
+    let deploy = |fixed, archive: Option<&str>| {
+        site.deploy_with(&version(fixed), |settings| {
+            settings.spouts.bind(&topic.url()).unwrap();
+            settings.archive = archive.map(|url| url.parse().unwrap());
+        })
+    };
+    let records: Vec<String> =
+        (0..9000).map(|index| format!("{} {}", index * 7, ["Ab", "aB", "c"][index % 7 % 3])).collect();
+    for part in records.chunks(3000) {
+        topic.send(part);
+        finish(&deploy(false, Some(archive))).await.unwrap();
+    }
+    deploy(false, Some(archive)).offline(&by(Method::Recompute)).await.unwrap();
+    topic.expire(rdkafka::Offset::Offset(2000)).await;
+    assert_fails(deploy(true, None).offline(&by(Method::Rebuild)).await, "--archive");
+    assert_eq!(dump(&deploy(false, None), "counts").await, expected(&version(false), "lines", &records, "counts"));
+
+    deploy(true, Some(archive)).offline(&by(Method::Rebuild)).await.unwrap();
+    assert_eq!(dump(&deploy(true, None), "counts").await, expected(&version(true), "lines", &records, "counts"));
+}
+
+#[tokio::test]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_rebuild_with_new_code_reads_expired_records_from_a_folder() {
+    let site = Site::embedded();
+    let archive = site.path("archive");
+    rebuild_from_the_archive(site, archive.to_str().unwrap()).await;
+}
+
+fn s3(bucket: &str, secret: &str) -> String {
+    format!(
+        "s3://{bucket}/some/prefix?endpoint=http://{}:8333&access_key_id=summerhouse&secret_access_key={secret}",
+        host()
+    )
+}
+
+#[tokio::test]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_rebuild_with_new_code_reads_expired_records_from_s3() {
+    rebuild_from_the_archive(Site::cassandra().await, &s3("summerhouse", "summerhouse-test")).await;
+
+    let site = Site::embedded();
+    let outcome = site
+        .call("wordcount", &["run", "--spout", "input", "--archive", &s3("summerhouse", "hunter2")])
+        .fails("access is denied");
+    assert!(!outcome.err.contains("hunter2"));
+}
+
+fn archiving(site: &Site, plan: &Plan, until_end: bool) -> Deployment {
+    site.deploy_with(plan, |settings| {
+        (settings.archive, settings.until_end) = (Some(Place::Path(site.path("archive"))), until_end)
+    })
+}
+
+#[tokio::test]
+async fn an_archive_that_began_late_is_joined_with_the_spout_and_must_not_lapse() {
+    let site = Site::embedded();
+    site.append("early", "a\n");
+    site.run(&wordcount()).await.unwrap();
+    site.append("early", "b\n");
+    site.append("later", "c\n");
+    let deployment = archiving(&site, &wordcount(), true);
+    finish(&deployment).await.unwrap();
+    std::fs::remove_file(site.input("later")).unwrap();
+    assert_eq!(deployment.offline(&by(Method::Rebuild)).await.unwrap()[0].records, Some(3));
+    assert_eq!(counts(&deployment).await, "a=1 b=1 c=1");
+
+    assert_fails(site.run(&wordcount()).await, "pass its --archive");
+    let elsewhere =
+        site.deploy_with(&wordcount(), |settings| settings.archive = Some(Place::Path(site.path("elsewhere"))));
+    assert_fails(finish(&elsewhere).await, "does not hold this deployment's archive");
+    let object = walkdir::WalkDir::new(site.path("archive")).min_depth(4).into_iter().next().unwrap().unwrap();
+    std::fs::remove_file(object.path()).unwrap();
+    assert_fails(deployment.offline(&by(Method::Rebuild)).await, "the archive lacks the records of");
+}
+
+#[tokio::test]
+async fn the_archive_keeps_the_time_of_reading() {
+    let plan = Plan::new(|t| {
+        t.spout("lines", text())
+            .map(|line| (line, 1u64))
+            .window(Tumbling::millis(1))
+            .sum_by_key(t.store("counts", Batcher::hours(1)));
+    });
+    let (plan, plain, archived) = (plan.unwrap(), Site::embedded(), Site::embedded());
+    [&plain, &archived].iter().for_each(|site| site.append("in", "a\n"));
+    assert_fails(plain.run(&plan).await.unwrap().offline(&by(Method::Rebuild)).await, "time of reading");
+    let deployment = archiving(&archived, &plan, true);
+    finish(&deployment).await.unwrap();
+    let online = dump(&deployment, "counts").await;
+    deployment.offline(&by(Method::Rebuild)).await.unwrap();
+    assert_eq!(dump(&deployment, "counts").await, online);
+}
+
+#[tokio::test]
+async fn records_that_a_killed_run_had_committed_are_in_the_archive() {
+    let site = Site::embedded();
+    let deployment = archiving(&site, &wordcount(), true);
+    let mut running = site.spawn("wordcount", &["run", "--spout", "-", "--archive", "archive"]);
+    running.child.stdin.as_mut().unwrap().write_all(b"a b\na\n").unwrap();
+    await_counts(&deployment, "a=2 b=1").await;
+    drop(running);
+    assert_eq!(deployment.offline(&by(Method::Rebuild)).await.unwrap()[0].records, Some(2));
+    assert_eq!(counts(&deployment).await, "a=2 b=1");
+}
