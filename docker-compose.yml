@@ -1,9 +1,27 @@
-# generator -> Kafka -> adstats -> Cassandra. See docs/compose.md.
+# generator -> Kafka -> adstats -> Cassandra, and Druid in the profile `druid`. See docs/compose.md.
 
 x-summerhouse: &summerhouse
   build: .
   # As process 1, a program would ignore every signal that it does not handle.
   init: true
+
+x-druid: &druid
+  image: apache/druid:33.0.0
+  profiles: [druid]
+  env_file: compose/druid.env
+  depends_on:
+    zookeeper:
+      condition: service_healthy
+    postgres:
+      condition: service_healthy
+  restart: on-failure
+
+# The image has BusyBox's wget, and no curl.
+x-druid-health: &druid-health
+  interval: 10s
+  timeout: 10s
+  start_period: 180s
+  retries: 6
 
 services:
   kafka:
@@ -88,6 +106,118 @@ services:
         condition: service_healthy
     restart: on-failure
 
+  zookeeper:
+    image: zookeeper:3.5.10
+    profiles: [druid]
+    environment:
+      ZOO_MY_ID: "1"
+    volumes:
+      - zookeeper:/data
+      - zookeeper-log:/datalog
+    healthcheck:
+      test: [CMD, zkServer.sh, status]
+      interval: 10s
+      timeout: 20s
+      start_period: 60s
+      retries: 6
+    restart: on-failure
+
+  postgres:
+    image: postgres:17.6
+    profiles: [druid]
+    environment:
+      POSTGRES_DB: druid
+      POSTGRES_USER: druid
+      POSTGRES_PASSWORD: druid
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      # Over TCP, because the server that first sets up the database answers on its Unix socket.
+      test: [CMD, pg_isready, -h, 127.0.0.1, -U, druid, -d, druid]
+      interval: 10s
+      timeout: 10s
+      start_period: 60s
+      retries: 6
+    restart: on-failure
+
+  # Also the Overlord.
+  coordinator:
+    <<: *druid
+    command: [coordinator]
+    volumes:
+      - druid-shared:/opt/shared
+      - druid-coordinator:/opt/druid/var
+    healthcheck:
+      <<: *druid-health
+      test: [CMD, wget, -qO-, "http://127.0.0.1:8081/druid/indexer/v1/isLeader"]
+
+  broker:
+    <<: *druid
+    command: [broker]
+    volumes:
+      - druid-broker:/opt/druid/var
+    healthcheck:
+      <<: *druid-health
+      test: [CMD, wget, -qO-, "http://127.0.0.1:8082/druid/broker/v1/readiness"]
+
+  historical:
+    <<: *druid
+    command: [historical]
+    volumes:
+      - druid-shared:/opt/shared
+      - druid-historical:/opt/druid/var
+    healthcheck:
+      <<: *druid-health
+      test: [CMD, wget, -qO-, "http://127.0.0.1:8083/druid/historical/v1/readiness"]
+
+  middlemanager:
+    <<: *druid
+    command: [middleManager]
+    environment:
+      # A streaming task, its successor while it publishes, a batch task, and one to spare for a subtask.
+      druid_worker_capacity: "4"
+    volumes:
+      - druid-shared:/opt/shared
+      - druid-middlemanager:/opt/druid/var
+    healthcheck:
+      <<: *druid-health
+      test: [CMD, wget, -qO-, "http://127.0.0.1:8091/status/health"]
+
+  router:
+    <<: *druid
+    command: [router]
+    ports:
+      - "127.0.0.1:8888:8888"
+    environment:
+      # The console and the beam reach the Coordinator and the Overlord through this.
+      druid_router_managementProxy_enabled: "true"
+    # So that `up --wait router` brings up all that a beam needs.
+    depends_on:
+      kafka:
+        condition: service_healthy
+      coordinator:
+        condition: service_healthy
+      broker:
+        condition: service_healthy
+      historical:
+        condition: service_healthy
+      middlemanager:
+        condition: service_healthy
+    volumes:
+      - druid-router:/opt/druid/var
+    healthcheck:
+      <<: *druid-health
+      test: [CMD, wget, -qO-, "http://127.0.0.1:8888/status/health"]
+
 volumes:
   kafka:
   cassandra:
+  zookeeper:
+  zookeeper-log:
+  postgres:
+  druid-shared:
+  druid-coordinator:
+  druid-broker:
+  druid-historical:
+  druid-middlemanager:
+  druid-router:
