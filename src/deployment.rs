@@ -1,6 +1,6 @@
 //! A plan bound to its places: each command as a method.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::client::{self, Freshness, Status, Totals};
 use crate::codec::Cells;
 use crate::connectors::{self, Access, Database, Databases};
-use crate::engine::{self, Covered, Offline};
+use crate::engine::{self, Covered, Offline, Replaced};
 use crate::error::Result;
 use crate::ledger::{DeadLetter, Head, Letters, Position};
 use crate::metrics::Metrics;
@@ -64,6 +64,10 @@ impl Deployment {
         settings.check()?;
         settings.spouts.named.keys().try_for_each(|name| plan.spout(name).map(drop))?;
         settings.stores.named.keys().try_for_each(|name| plan.store(name).map(drop))?;
+        settings.beams.named.keys().try_for_each(|name| plan.beam(name).map(drop))?;
+        if settings.beams.default.is_some() && plan.beams.is_empty() {
+            return Err(crate::Error::Usage("the topology has no beam to bind".into()));
+        }
         let totals = plan.stores.iter().map(|_| OnceCell::new()).collect();
         Ok(Self {
             plan,
@@ -100,6 +104,16 @@ impl Deployment {
         engine::offline(&self.plan, &self.settings, &self.metrics, request).boxed().await
     }
 
+    /// Replaces what a Druid beam holds for `times`, which must be whole segments, with rows that
+    /// are computed anew. The topology may be running meanwhile. If the future is dropped, Druid's
+    /// ingestion stays paused until a run or another replacement notices.
+    ///
+    /// # Errors
+    /// If the result could not be exact. Druid's data is then as it was.
+    pub async fn replace_beam(&self, beam: &str, times: Range<Time>) -> Result<Replaced> {
+        engine::replace_beam(&self.plan, &self.settings, &self.metrics, beam, times).boxed().await
+    }
+
     pub(crate) fn plan(&self) -> &Plan {
         &self.plan
     }
@@ -129,13 +143,18 @@ impl Deployment {
     /// # Errors
     /// If the key does not fit the store, or the whole value cannot be read.
     pub async fn get(&self, store: &str, key: &str, windows: impl RangeBounds<Time>) -> Result<Vec<Row>> {
-        let index = self.plan.store(store)?;
-        let (store, unbounded) = (&self.plan.stores[index], (Bound::Unbounded, Bound::Unbounded));
-        if store.schema.window.is_none() && (windows.start_bound(), windows.end_bound()) != unbounded {
-            return Err(client::no_windows(&store.name));
-        }
+        let index = self.check_range(store, &windows)?;
+        let store = &self.plan.stores[index];
         let key = store.parse_key(key)?;
         rows(store, &self.totals(index).await?.get(&key, windows).await?)
+    }
+
+    /// The store's place in the plan, if it can be read by `windows`.
+    pub(crate) fn check_range(&self, store: &str, windows: &impl RangeBounds<Time>) -> Result<usize> {
+        let (index, unbounded) = (self.plan.store(store)?, (Bound::Unbounded, Bound::Unbounded));
+        let fits = self.plan.stores[index].schema.window.is_some()
+            || (windows.start_bound(), windows.end_bound()) == unbounded;
+        if fits { Ok(index) } else { Err(client::no_windows(store)) }
     }
 
     /// Every total of a store. A key's windows come together and in order.
@@ -171,7 +190,7 @@ impl Deployment {
     /// # Errors
     /// If the ledger, a store or a bound spout cannot be read.
     pub async fn status(&self) -> Result<Status> {
-        let (_, mut head) = self.head().await?;
+        let (database, mut head) = self.head().await?;
         for name in self.plan.spouts.iter().map(|spout| &spout.name) {
             let Some(place) = self.settings.spouts.get(name) else { continue };
             let (spout, known) = (connectors::open_spout(place, &self.settings, true)?, head.partitions_of(name));
@@ -186,7 +205,20 @@ impl Deployment {
         for name in self.plan.stores.iter().map(|store| store.name.as_str()) {
             stores.push((name, self.open(&self.settings.place_of_store(name)).await?.store));
         }
-        client::status(&self.settings.deployment, head, stores).await
+        let mut status = client::status(&self.settings.deployment, head, stores).await?;
+        for beam in self.plan.beams.iter() {
+            let binding = engine::binding(&self.plan, beam, &self.settings, &database.ledger)?;
+            if let Some(fields) =
+                status.beams.get_mut(&beam.name).filter(|_| binding.place.is_some() || !beam.outlet.needs_place())
+            {
+                // The rest is worth showing most of all when a beam's server is down.
+                let own = Arc::clone(&beam.outlet).open(&binding)?.status().await;
+                fields.extend(
+                    own.unwrap_or_else(|error| [("error".into(), error.to_string().into())].into_iter().collect()),
+                );
+            }
+        }
+        Ok(status)
     }
 
     async fn open(&self, place: &Place) -> Result<Database> {

@@ -24,6 +24,7 @@
 mod cli;
 
 mod deployment;
+mod sender;
 
 mod topology;
 
@@ -39,6 +40,7 @@ mod settings;
 
 pub mod ledger;
 
+pub mod beam;
 pub mod spout;
 pub mod store;
 
@@ -58,16 +60,18 @@ pub use client::{
     BlockingClient, Client, Freshness, OwnerStatus, PartitionStatus, SpoutStatus, Status, StoreStatus, Total,
 };
 pub use codec::{Format, Json, Scratch, Text, Value, json, text};
+pub use connectors::druid;
 pub use deployment::Deployment;
-pub use engine::{Change, Changes, Covered, Method, Offline};
+pub use engine::{Change, Changes, Covered, Method, Offline, Replaced};
 pub use error::{Error, Result};
 pub use ledger::DeadLetter;
 pub use metrics::{Figure, Metrics};
 pub use plan::{Plan, Reference, Row};
+pub use sender::{Delivery, Fate, Sender, SenderBuilder};
 pub use settings::{Bindings, Options, Place, Remote, Settings};
 pub use spout::Start;
 pub use time::{BadTime, BatchId, Batcher, EventTime, Frontier, RecordTime, Time, Tumbling};
-pub use topology::{StoreSpec, Stream, Topology, Windowed};
+pub use topology::{BeamSpec, Deltas, StoreSpec, Stream, Summed, Topology, Windowed};
 
 /// An id that no other process will draw.
 fn fresh_id() -> i64 {

@@ -31,6 +31,10 @@ pub struct Metrics {
     pub dead_letters: Figure,
     /// Cells written to the stores.
     pub cells: Figure,
+    /// Messages written to the beams.
+    pub messages: Figure,
+    /// Messages that were saved by rolling them into others.
+    pub rolled_up: Figure,
     /// Offsets read: records in Kafka, bytes in files.
     pub advance: Figure,
     /// One more than the lag, so that the default is "unknown".
@@ -43,6 +47,8 @@ pub(crate) struct Counts {
     pub records: u64,
     pub dead_letters: u64,
     pub cells: u64,
+    pub messages: u64,
+    pub rolled_up: u64,
 }
 
 impl Metrics {
@@ -50,6 +56,8 @@ impl Metrics {
         self.records.add(epoch.records);
         self.dead_letters.add(epoch.dead_letters);
         self.cells.add(epoch.cells);
+        self.messages.add(epoch.messages);
+        self.rolled_up.add(epoch.rolled_up);
         self.advance.add(advance);
         self.set_lag(lag);
     }

@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod bare;
+mod beams;
 mod latency;
 mod offline;
 mod rig;
@@ -23,6 +24,8 @@ const JOBS: &[Job] = &[
     ("offline-speed", offline::beside_run),
     ("offline-cost", offline::by_snapshot_size),
     ("get", offline::merged_get),
+    ("kafka-beam", beams::kafka),
+    ("druid-beam", beams::druid),
 ];
 
 fn main() {

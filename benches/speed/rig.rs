@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
+const ALL: [&str; 3] = ["kafka", "cassandra", "druid"];
 const OWN_HOST: &str = "127.0.0.13";
 
 pub(crate) struct Rig {
-    host: String,
+    pub host: String,
     owns_servers: bool,
     pub folder: tempfile::TempDir,
     pub rounds: usize,
@@ -36,16 +37,15 @@ impl Rig {
             rounds: number("BENCH_ROUNDS", 5) as usize,
             events: number("BENCH_EVENTS", 20_000_000),
         };
-        rig.servers("wipe");
-        rig.servers("start");
+        rig.servers("wipe", &ALL);
+        rig.servers("start", &ALL[..2]);
         rig
     }
 
-    fn servers(&self, verb: &str) {
+    /// Does nothing to servers that were given.
+    pub(crate) fn servers(&self, verb: &str, names: &[&str]) {
         if self.owns_servers {
-            output(
-                script("scripts/servers/servers").args([verb, "kafka", "cassandra"]).env("SERVERS_HOST", &self.host),
-            );
+            output(script("scripts/servers/servers").arg(verb).args(names).env("SERVERS_HOST", &self.host));
         }
     }
 
@@ -76,7 +76,7 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        self.servers("wipe");
+        self.servers("wipe", &ALL);
     }
 }
 
@@ -102,6 +102,13 @@ pub(crate) struct Background(Child);
 impl Background {
     pub(crate) fn start(command: &mut Command) -> Self {
         Self(command.spawn().unwrap())
+    }
+
+    /// Lets it end by itself.
+    pub(crate) fn interrupt(mut self) {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.0.id() as i32), nix::sys::signal::Signal::SIGINT)
+            .unwrap();
+        self.0.wait().unwrap();
     }
 }
 

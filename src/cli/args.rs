@@ -16,7 +16,8 @@ use crate::spout::Start;
 use crate::time::{BadTime, Time, parse_duration};
 
 const PLACES: &str = "\
-A URL is a path, kafka://HOST:PORT/TOPIC or cassandra://HOST:PORT/KEYSPACE, with options after a `?`.
+A URL is a path, kafka://HOST:PORT/TOPIC, cassandra://HOST:PORT/KEYSPACE or
+druid://HOST:PORT/DATASOURCE?kafka=HOST:PORT, with options after a `?`.
 An option's value may be env:VARIABLE or file:PATH, which keeps a secret off the command line.
 
 Examples:
@@ -43,6 +44,9 @@ struct Places {
     /// Where a store is kept: a folder or Cassandra [default: summerhouse-data] [env: SUMMERHOUSE_STORE]
     #[arg(long = "store", global = true, value_name = "[NAME=]URL")]
     stores: Vec<String>,
+    /// Where a beam writes: a folder, Kafka or Druid [env: SUMMERHOUSE_BEAM]
+    #[arg(long = "beam", global = true, value_name = "[NAME=]URL")]
+    beams: Vec<String>,
     /// Where the ledger is kept [default: with the stores]
     #[arg(long, global = true, value_name = "URL", env = "SUMMERHOUSE_LEDGER", hide_env_values = true)]
     ledger: Option<String>,
@@ -157,6 +161,8 @@ impl Args {
         settings.stores.overlay(from_environment("STORE", plan.stores.iter().map(|store| store.name.as_str()))?);
         settings.spouts.overlay(from_flags("--spout", &places.spouts)?);
         settings.stores.overlay(from_flags("--store", &places.stores)?);
+        settings.beams.overlay(from_environment("BEAM", plan.beams.iter().map(|beam| beam.name.as_str()))?);
+        settings.beams.overlay(from_flags("--beam", &places.beams)?);
         settings.ledger = places.ledger.as_deref().map(str::parse).transpose()?.or(settings.ledger);
         settings.deployment = places.deployment.clone().unwrap_or(settings.deployment);
         settings.connect_timeout = places.connect_timeout.unwrap_or(settings.connect_timeout);

@@ -36,12 +36,28 @@ pub(super) struct OfflineArgs {
     /// Accept batches for which the history has no event
     #[arg(long, requires = "history")]
     allow_gaps: bool,
+    /// Replace what a Druid beam holds from --from to --to, and cover no store
+    #[arg(long, value_name = "NAME", requires_all = ["from", "to"])]
+    #[arg(conflicts_with_all = ["only", "fold", "rebuild", "until", "every", "dry_run", "history"])]
+    replace_beam: Option<String>,
+    /// The start of the first segment to replace
+    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "replace_beam")]
+    from: Option<Time>,
+    /// The end of the last segment to replace
+    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "replace_beam")]
+    to: Option<Time>,
     #[command(flatten)]
     pub effort: super::args::Effort,
 }
 
 impl OfflineArgs {
     pub(super) async fn execute(&self, deployment: &Deployment) -> Result<()> {
+        if let (Some(beam), Some(from), Some(to)) = (&self.replace_beam, self.from, self.to) {
+            let replaced = with_progress(deployment.metrics(), deployment.replace_beam(beam, from..to)).await?;
+            let (rows, records) = (counted(replaced.rows, "row"), counted(replaced.records, "record"));
+            say(format_args!("beam `{beam}`: replaced {from} to {to} with {rows}, from {records}"));
+            return output::print([output::to_json(&replaced)]).await;
+        }
         let method = match (self.fold, self.rebuild) {
             (true, _) => Method::Fold,
             (_, true) => Method::Rebuild,

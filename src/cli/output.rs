@@ -33,8 +33,9 @@ impl Write for AboveBars {
 
 /// The drivers' own logs are left out: what matters in them comes back as our errors.
 pub(super) fn start_logging() {
-    let filter =
-        Targets::new().with_default(Level::INFO).with_targets(["scylla", "rdkafka"].map(|it| (it, None::<Level>)));
+    let filter = Targets::new()
+        .with_default(Level::INFO)
+        .with_targets(["scylla", "rdkafka", "object_store"].map(|it| (it, None::<Level>)));
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| AboveBars);
     // A program that has its own subscriber keeps it.
     let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();

@@ -27,9 +27,16 @@ pub(super) async fn run(deployment: &Deployment) -> Result<()> {
     .await?;
     let (records, dead_letters, seconds) =
         (metrics.records.get(), metrics.dead_letters.get(), began.elapsed().as_secs_f64());
+    let messages = match (metrics.messages.get(), metrics.rolled_up.get()) {
+        (0, _) => String::new(),
+        (written, 0) => format!(" and {}", counted(written, "message")),
+        (written, saved) => {
+            format!(" and {}, rolled up from {}", counted(written, "message"), HumanCount(written + saved))
+        }
+    };
     let hint = if dead_letters > 0 { " (see `dead-letters`)" } else { "" };
     say(format_args!(
-        "read {} in {seconds:.1} s ({}/s); wrote {}; {}{hint}",
+        "read {} in {seconds:.1} s ({}/s); wrote {}{messages}; {}{hint}",
         counted(records, "record"),
         HumanCount((records as f64 / seconds) as u64),
         counted(metrics.cells.get(), "cell"),

@@ -37,5 +37,10 @@ pub(super) fn describe(status: &Status) -> Vec<String> {
             "store {name}: frontier {frontier}; online batches {online}, complete {complete}{incomplete}"
         ));
     }
+    for (name, fields) in &status.beams {
+        let fields =
+            fields.iter().filter(|(_, value)| !value.is_null()).map(|(field, value)| format!("{field} {value}"));
+        lines.push(format!("beam {name}: {}", fields.collect::<Vec<_>>().join(", ")));
+    }
     lines
 }

@@ -31,6 +31,8 @@ pub struct Status {
     pub spouts: BTreeMap<String, SpoutStatus>,
     /// By name.
     pub stores: BTreeMap<String, StoreStatus>,
+    /// By name: the last `epoch` with messages and, for a beam that is bound, what it says of itself.
+    pub beams: BTreeMap<String, serde_json::Map<String, serde_json::Value>>,
 }
 
 /// An owner.
@@ -158,5 +160,10 @@ pub(crate) async fn status(deployment: &str, head: Head, places: Vec<(&str, Arc<
         dead_letters: head.tallies.values().map(|tally| tally.dead_letters).sum(),
         spouts,
         stores,
+        beams: head
+            .beams
+            .iter()
+            .map(|(name, mark)| (name.clone(), [("epoch".into(), mark.epoch.into())].into_iter().collect()))
+            .collect(),
     })
 }

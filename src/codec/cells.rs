@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::time::BatchId;
 
 /// The value of one key, in one window and one batch.
@@ -63,14 +63,8 @@ impl Cells {
     }
 
     #[inline]
-    pub(crate) fn parse(mut bytes: &[u8]) -> impl Iterator<Item = Result<Cell<'_>>> {
-        std::iter::from_fn(move || {
-            (!bytes.is_empty()).then(|| {
-                let (cell, rest) = postcard::take_from_bytes(std::mem::take(&mut bytes)).map_err(Error::damaged)?;
-                bytes = rest;
-                Ok(cell)
-            })
-        })
+    pub(crate) fn parse(bytes: &[u8]) -> impl Iterator<Item = Result<Cell<'_>>> {
+        super::unpack(bytes)
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {

@@ -12,3 +12,17 @@ pub use cells::{Cell, Cells};
 pub use format::{Format, Json, Scratch, Text, json, text};
 pub(crate) use shape::Shape;
 pub use value::Value;
+
+use crate::error::{Error, Result};
+
+/// The items that are packed back to back in `bytes`, in postcard. Damage ends them with an error.
+#[inline]
+pub(crate) fn unpack<'b, T: serde::Deserialize<'b>>(mut bytes: &'b [u8]) -> impl Iterator<Item = Result<T>> {
+    std::iter::from_fn(move || {
+        (!bytes.is_empty()).then(|| {
+            let (item, rest) = postcard::take_from_bytes(std::mem::take(&mut bytes)).map_err(Error::damaged)?;
+            bytes = rest;
+            Ok(item)
+        })
+    })
+}

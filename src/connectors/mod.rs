@@ -1,11 +1,16 @@
-//! The spouts, stores and ledgers that places name. Each folder implements the traits of `spout`,
-//! `store` and `ledger`, and uses nothing above them.
+//! The spouts, stores, beams and ledgers that places name. Each folder implements the traits of
+//! `spout`, `store`, `beam`, `ledger` and `plan`, and uses nothing above them.
 
 pub(crate) mod archive;
 mod cassandra;
+pub mod druid;
 mod embedded;
 mod file;
 pub(crate) mod kafka;
+mod outlets;
+
+pub use outlets::open_beam;
+pub(crate) use outlets::{Custom, Plain};
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

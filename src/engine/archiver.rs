@@ -1,8 +1,10 @@
 //! Moves raw records from the ledger, where their epoch committed them, into the archive's objects.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::TryStreamExt;
+use tokio_util::sync::CancellationToken;
 
 use super::ownership::Ownership;
 use crate::connectors::archive::Archive;
@@ -74,28 +76,54 @@ impl<'o> Archiver<'o> {
         Ok(next.id)
     }
 
-    /// Turns the sealed segments whose epochs are `applied` into objects.
-    pub(super) async fn upload(&self, applied: u64) -> Result<()> {
+    /// Turns the sealed segments whose epochs are `applied` into objects. Once told to `stop`, it
+    /// leaves them for the next run if the archive is slow.
+    pub(super) async fn upload(&self, applied: u64, stop: &CancellationToken) -> Result<()> {
         let ledger = &self.ownership.ledger;
         let sealed = self.ownership.head().await.archive.map(|mark| mark.sealed).unwrap_or_default();
         for segment in sealed.iter().take_while(|segment| segment.last_epoch <= applied) {
-            let chunks: Vec<Chunk> = retry::forever(|| segment.read(Arc::clone(ledger), 0, 0).try_collect()).await?;
-            if chunks.len() != segment.chunks {
-                // A later owner may have cleared it, in which case this fails first.
-                self.ownership.update(|_| {}, None).await?;
-                return Err(Error::damaged("the ledger has lost raw records that were waiting for the archive"));
+            if segment.chunks > 0 {
+                let give_up = async {
+                    stop.cancelled().await;
+                    tokio::time::sleep(Duration::from_secs(2)).await;
+                };
+                let chunks = self.read(segment).await?;
+                tokio::select! {
+                    stored = self.store(&chunks) => stored?,
+                    () = give_up => return Ok(()),
+                }
+                // It stays listed, as empty, until its shelf is gone.
+                self.change(|sealed| sealed.iter_mut().filter(|it| it.id == segment.id).for_each(|it| it.chunks = 0))
+                    .await?;
             }
-            let mut stores = Vec::new();
-            for partition in chunks.chunk_by(|a, b| a.position == b.position) {
-                stores.push(retry::forever(move || self.archive.store(partition)));
-            }
-            retry::concurrently(stores).await?;
-            let forget = |mark: &mut ArchiveMark| mark.sealed.retain(|other| other.id != segment.id);
-            self.ownership.update(|head| head.archive.iter_mut().for_each(forget), None).await?;
             let shelf = segment.shelf();
             retry::forever(|| ledger.clear(&shelf)).await?;
+            self.change(|sealed| sealed.retain(|other| other.id != segment.id)).await?;
         }
         Ok(())
+    }
+
+    async fn read(&self, segment: &Segment) -> Result<Vec<Chunk>> {
+        let chunks: Vec<Chunk> =
+            retry::forever(|| segment.read(Arc::clone(&self.ownership.ledger), 0, 0).try_collect()).await?;
+        if chunks.len() == segment.chunks {
+            return Ok(chunks);
+        }
+        // A later owner may have cleared it, in which case this fails first.
+        self.change(|_| {}).await?;
+        Err(Error::damaged("the ledger has lost raw records that were waiting for the archive"))
+    }
+
+    async fn store(&self, chunks: &[Chunk]) -> Result<()> {
+        let mut stores = Vec::new();
+        for partition in chunks.chunk_by(|a, b| a.position == b.position) {
+            stores.push(retry::forever(move || self.archive.store(partition)));
+        }
+        retry::concurrently(stores).await.map(drop)
+    }
+
+    async fn change(&self, change: impl Fn(&mut Vec<Segment>)) -> Result<()> {
+        self.ownership.update(|head| head.archive.iter_mut().for_each(|mark| change(&mut mark.sealed)), None).await
     }
 }
 

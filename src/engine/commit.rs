@@ -7,8 +7,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use super::beams::Beams;
 use super::ownership::Ownership;
 use super::stores::{Stores, Target};
+use crate::beam::Receipt;
 use crate::error::{Error, Result};
 use crate::ledger::{Attempt, Head, Ledger, Outputs, Writes};
 use crate::plan::Plan;
@@ -21,17 +23,28 @@ pub(super) struct Committer<'o> {
     pub ownership: &'o Ownership,
     /// In the plan's order.
     pub targets: Vec<Target>,
+    /// An offline run that is owner for a moment leaves them alone.
+    beams: Option<&'o Beams>,
+    ledger_id: i64,
     applied: AtomicU64,
     swept: AtomicU64,
 }
 
 impl<'o> Committer<'o> {
-    /// Brings the stores up to the head that `ownership` has just claimed.
-    pub(super) async fn recover(plan: &Plan, stores: &Stores, ownership: &'o Ownership) -> Result<Self> {
+    /// Brings the stores and beams up to the head that `ownership` has just claimed.
+    pub(super) async fn recover(
+        plan: &Plan,
+        stores: &Stores,
+        beams: Option<&'o Beams>,
+        ownership: &'o Ownership,
+    ) -> Result<Self> {
         let mut head = ownership.head().await;
         let targets = stores.adopt(plan, &mut head).await?;
+        if let Some(beams) = beams {
+            beams.adopt(plan, &mut head).await?;
+        }
         let swept = head.settled_epoch().saturating_sub(UNSWEPT_AT_MOST).into();
-        let committer = Self { ownership, targets, applied: head.epoch.into(), swept };
+        let committer = Self { ownership, targets, beams, ledger_id: head.ledger, applied: head.epoch.into(), swept };
 
         for attempt in &head.pending {
             let outputs = retry::forever(|| Outputs::read(&*ownership.ledger, *attempt)).await;
@@ -47,7 +60,12 @@ impl<'o> Committer<'o> {
                 )));
             }
         }
-        ownership.update(|ours| (ours.stores, ours.pending) = (head.stores, Vec::new()), None).await?;
+        if let Some(beams) = beams {
+            beams.check_not_behind(&head).await?;
+        }
+        ownership
+            .update(|ours| (ours.stores, ours.beams, ours.pending) = (head.stores, head.beams, Vec::new()), None)
+            .await?;
         committer.applied.store(head.epoch, SeqCst);
         Ok(committer)
     }
@@ -82,6 +100,9 @@ impl<'o> Committer<'o> {
             for (name, _) in &outputs.cells {
                 head.stores.entry(name.clone()).and_modify(|mark| mark.epoch = epoch);
             }
+            for (name, _) in &outputs.messages {
+                head.beams.entry(name.clone()).and_modify(|mark| mark.epoch = epoch);
+            }
         };
         self.ownership.update(commit, writes).await?;
         Ok(attempt.is_some())
@@ -89,7 +110,9 @@ impl<'o> Committer<'o> {
 
     /// Applies a committed epoch. Epochs must be applied in order.
     pub(super) async fn apply(&self, epoch: u64, outputs: &Outputs) -> Result<()> {
-        apply(&*self.ownership.ledger, &self.targets, epoch, outputs).await?;
+        let none = Beams::default();
+        let beams = self.beams.unwrap_or(&none).apply(Receipt { writer: self.ledger_id, epoch }, &outputs.messages);
+        futures::try_join!(apply(&*self.ownership.ledger, &self.targets, epoch, outputs), beams)?;
         self.applied.store(epoch, SeqCst);
         Ok(())
     }

@@ -1,26 +1,30 @@
 //! The owner's loop: hands partitions to the workers, and commits the epochs that they close.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::archiver::{self, Archiver};
+use super::beams::Beams;
 use super::commit::Committer;
 use super::crew::{Assignment, Control, Crew, Epoch, Job, Pass, Summing};
+use super::cuts::{self, Request, Scheduled};
 use super::offline::Site;
 use super::reading::Reading;
 use super::spouts::Spouts;
 use crate::error::Result;
 use crate::ledger::{Head, Outputs};
 use crate::plan::{Purpose, Uncached};
-use crate::register::Certainty;
+use crate::register::{Certainty, Versioned};
 use crate::retry;
 use crate::spout::Partition;
 use crate::store::Manifest;
 use crate::time::Frontier;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
+const TEND_EVERY: Duration = Duration::from_secs(2);
 const TIDY_EVERY: Duration = Duration::from_millis(500);
 
 /// Each spout's partitions.
@@ -29,6 +33,7 @@ type Survey = Vec<Vec<Partition>>;
 pub(super) struct Coordinator<'r> {
     pub site: &'r Site<'r>,
     pub spouts: &'r Spouts,
+    pub beams: &'r Beams,
     pub committer: &'r Committer<'r>,
     pub archiver: Option<Archiver<'r>>,
 }
@@ -45,16 +50,16 @@ impl Coordinator<'_> {
 
         let Crew { control, epochs } = &mut Crew::start(job, settings, assignments)?;
         let ((to_apply, decided), (to_discover, surveys)) = (mpsc::unbounded_channel(), mpsc::channel(1));
-        let applied = CancellationToken::new();
+        let ((to_cut, cuts), applied) = (mpsc::channel(1), CancellationToken::new());
         let apply = async { self.apply(control, decided).await.inspect(|()| applied.cancel()) };
         // These change the head, which must not be cut short, so each of them ends by itself.
         let work = async {
-            let decide = self.decide(reading, control, epochs, surveys, to_apply);
+            let decide = self.decide(reading, control, epochs, (surveys, cuts), to_apply);
             tokio::try_join!(
                 decide,
                 apply,
                 until(&applied, || self.committer.tidy()),
-                until(&applied, || self.upload())
+                until(&applied, || self.upload(stop))
             )
         };
         let heed_stop = async {
@@ -63,15 +68,20 @@ impl Coordinator<'_> {
             std::future::pending().await
         };
         tokio::select! {
-            done = work => done.map(drop),
-            failed = self.survey(to_discover) => failed,
-            failed = self.follow_history(control) => failed,
-            never = self.site.keep_folding() => never,
-            never = heed_stop => never,
-        }?;
+                   done = work => done.map(drop),
+                   failed = self.survey(to_discover) => failed,
+                   failed = self.follow_history(control) => failed,
+        failed = self.await_cut_requests(to_cut) => failed,
+                   failed = self.tend_beams() => failed,
+        never = self.site.keep_folding() => never,
+                   never = heed_stop => never,
+               }?;
         self.spouts.acknowledge(&self.committer.ownership.head().await, true).await;
         stop.run_until_cancelled(self.site.fold_piles()).await;
-        Ok(())
+        match stop.run_until_cancelled(self.beams.close(true)).await {
+            Some(drained) => drained,
+            None => self.beams.close(false).await,
+        }
     }
 
     async fn job(&self, head: &Head) -> Result<Job> {
@@ -91,6 +101,7 @@ impl Coordinator<'_> {
             plan: self.site.plan.clone(),
             sources: self.spouts.sources(),
             stores,
+            beams: self.beams.active(),
             last_epoch: head.epoch,
             bounded: self.site.settings.until_end || self.spouts.are_finite(),
             pass: Pass::Online { archiving: self.archiver.is_some() },
@@ -102,13 +113,17 @@ impl Coordinator<'_> {
         mut reading: Reading<'_>,
         control: &Control,
         epochs: &mut mpsc::UnboundedReceiver<Result<Epoch>>,
-        mut surveys: mpsc::Receiver<Survey>,
+        (mut surveys, mut cuts): (mpsc::Receiver<Survey>, mpsc::Receiver<Versioned<Request>>),
         to_apply: mpsc::UnboundedSender<(u64, Outputs)>,
     ) -> Result<()> {
-        let Site { plan, metrics, .. } = self.site;
+        let (Site { plan, metrics, .. }, mut cut) = (self.site, None::<Scheduled>);
         loop {
             let epoch = tokio::select! {
                 epoch = epochs.recv() => epoch,
+                Some(request) = cuts.recv(), if cut.is_none() => {
+                    cut = Some(self.schedule_cut(control, request).await);
+                    continue;
+                }
                 Some(survey) = surveys.recv() => {
                     control.assign(self.discover(&mut reading, survey).await?);
                     self.open_segment(false).await?;
@@ -116,21 +131,25 @@ impl Coordinator<'_> {
                 }
             };
             let Some(epoch) = epoch.transpose()? else { return self.open_segment(true).await.map(drop) };
+            let onsets = self.beams.onsets(plan, &epoch.report.messages, epoch.number, reading.head())?;
             let advance = reading.take_in(&epoch.report)?;
+            control.set_clocks(reading.least_clocks());
             control.lead_to(reading.lead());
             if epoch.report.finished {
                 control.stop();
             }
             let (counts, Epoch { number, cells, report, .. }) = (epoch.counts(), epoch);
-            let named = plan.stores.iter().zip(cells).filter(|(_, cells)| !cells.is_empty());
             let outputs = Outputs {
-                cells: named.map(|(store, cells)| (store.name.clone(), cells.into())).collect(),
+                cells: by_name(plan.stores.iter().map(|store| &store.name), cells),
+                messages: by_name(plan.beams.iter().map(|beam| &beam.name), report.messages),
+                onsets,
                 dead_letters: report.dead_letters,
                 boundaries: report.boundaries,
                 chunks: (self.open_segment(false).await?, report.chunks),
             };
             let change = |head: &mut Head| {
                 reading.copy_to(head);
+                cut.take_if(|cut| cut.epoch == number).inspect(|cut| cut.note(head));
                 archiver::note(head, number, &outputs.chunks.1);
             };
             let unapplied = self.committer.decide(number, &outputs, change).await?;
@@ -170,14 +189,21 @@ impl Coordinator<'_> {
         Ok(assignments)
     }
 
+    async fn tend_beams(&self) -> Result<()> {
+        loop {
+            tokio::time::sleep(TEND_EVERY).await;
+            self.beams.tend().await?;
+        }
+    }
+
     async fn open_segment(&self, last: bool) -> Result<i64> {
         let Some(archiver) = &self.archiver else { return Ok(0) };
         archiver.seal_if_due(last).await
     }
 
-    async fn upload(&self) -> Result<()> {
+    async fn upload(&self, stop: &CancellationToken) -> Result<()> {
         let Some(archiver) = &self.archiver else { return Ok(()) };
-        archiver.upload(self.committer.applied()).await
+        archiver.upload(self.committer.applied(), stop).await
     }
 
     /// What file history has covered of a store, if it has one.
@@ -192,12 +218,44 @@ impl Coordinator<'_> {
     }
 
     async fn follow_history(&self, control: &Control) -> Result<()> {
+        let mut known = vec![None; self.committer.targets.len()];
         loop {
             tokio::time::sleep(TIDY_EVERY).await;
-            for store in 0..self.committer.targets.len() {
-                self.history_floor(store).await?.into_iter().for_each(|floor| control.raise_floor(store, floor));
+            for (store, known) in known.iter_mut().enumerate() {
+                if let Some(floor) =
+                    self.history_floor(store).await?.filter(|floor| known.replace(*floor) != Some(*floor))
+                {
+                    control.raise_floors([(store, floor)]);
+                }
             }
         }
+    }
+
+    async fn await_cut_requests(&self, to_cut: mpsc::Sender<Versioned<Request>>) -> Result<()> {
+        let mut last = self.committer.ownership.head().await.cut_request;
+        loop {
+            tokio::time::sleep(TIDY_EVERY).await;
+            let request = Request::read(&**self.site.ledger()).await?;
+            if request.version > last {
+                last = request.version;
+                let _ = to_cut.send(request).await;
+            }
+        }
+    }
+
+    async fn schedule_cut(&self, control: &Control, request: Versioned<Request>) -> Scheduled {
+        let (plan, head) = (self.site.plan, self.committer.ownership.head().await);
+        let (mut floors, mut stores) = (Vec::new(), Vec::new());
+        for (name, published) in request.value.0 {
+            let Some((store, floor)) =
+                plan.store(&name).ok().and_then(|store| Some((store, cuts::next_floor(&head, &plan.stores[store])?)))
+            else {
+                continue;
+            };
+            floors.push((store, floor));
+            stores.push((name, floor, published));
+        }
+        Scheduled { request: request.version, epoch: control.raise_floors(floors), stores }
     }
 }
 
@@ -210,4 +268,9 @@ async fn until<F: Future<Output = Result<()>>>(done: &CancellationToken, chore: 
             return Ok(());
         }
     }
+}
+
+/// The parts that each store or beam got, for those that got any.
+fn by_name<'n, T>(names: impl Iterator<Item = &'n String>, parts: Vec<Vec<T>>) -> Vec<(String, Arc<[T]>)> {
+    names.zip(parts).filter(|(_, parts)| !parts.is_empty()).map(|(name, parts)| (name.clone(), parts.into())).collect()
 }

@@ -42,11 +42,17 @@ impl Guards {
 
 impl Guard {
     fn check(&mut self, epoch: Tally, report: &Report) -> Result<()> {
-        self.stretch += epoch;
+        // A record that is merely late for one store has not failed.
+        let mut failures = report
+            .dead_letters
+            .iter()
+            .map(|(_, letter)| letter)
+            .filter(|letter| letter.spout == self.spout && letter.store.is_none());
+        self.stretch += Tally { dead_letters: failures.clone().count() as u64, ..epoch };
         let Tally { records, dead_letters: failed } = self.stretch;
         if failed * 100 < records * FAILING {
             (self.has_worked, self.stretch, self.first) = (true, Tally::default(), None);
-        } else if let Some((_, letter)) = report.dead_letters.iter().find(|(_, letter)| letter.spout == self.spout) {
+        } else if let Some(letter) = failures.next() {
             let first = self
                 .first
                 .get_or_insert_with(|| format!("offset {} of {}: {}", letter.offset, letter.source, letter.reason));

@@ -4,9 +4,11 @@
 //! compare-and-set, and only then is it applied to the stores (`commit`).
 
 mod archiver;
+mod beams;
 mod commit;
 mod coordinator;
 mod crew;
+mod cuts;
 mod guard;
 mod offline;
 mod ownership;
@@ -14,18 +16,21 @@ mod reading;
 mod spouts;
 mod stores;
 
-pub(crate) use offline::offline;
-pub use offline::{Change, Changes, Covered, Method, Offline};
+pub(crate) use beams::binding;
+pub use offline::{Change, Changes, Covered, Method, Offline, Replaced};
+pub(crate) use offline::{offline, replace_beam};
 
 use tokio_util::sync::CancellationToken;
 
 use self::archiver::Archiver;
+use self::beams::Beams;
 use self::commit::Committer;
 use self::coordinator::Coordinator;
 use self::offline::Site;
 use self::spouts::Spouts;
 use crate::connectors::{Access, Databases};
 use crate::error::{Error, Result};
+use crate::ledger::Head;
 use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::settings::Settings;
@@ -36,17 +41,19 @@ pub(crate) async fn run(plan: &Plan, settings: &Settings, metrics: &Metrics, sto
     let claim = async {
         let spouts = Spouts::open(plan, settings).await?;
         let site = Site::open(plan, settings, metrics, &Databases::default(), Access::Create).await?;
-        if let Some(head) = site.find_head().await? {
-            archiver::check(settings, &head).await?;
-        }
-        let ownership = site.claim(true).await?.ok_or(Error::Superseded)?;
-        Ok::<_, Error>((spouts, site, ownership))
+        let head = site.find_head().await?.unwrap_or_else(Head::new);
+        archiver::check(settings, &head).await?;
+        let beams = Beams::open(plan, settings, site.ledger(), &head).await?;
+        let ownership = site.claim(true, beams.any()).await?.ok_or(Error::Superseded)?;
+        Ok::<_, Error>((spouts, site, beams, ownership))
     };
     let Some(claimed) = stop.run_until_cancelled(claim).await else { return Ok(()) };
-    let (spouts, site, ownership) = &claimed?;
+    let (spouts, site, beams, ownership) = &claimed?;
     let work = async {
-        let committer = &Committer::recover(plan, &site.stores, ownership).await?;
-        Coordinator { site, spouts, committer, archiver: Archiver::start(settings, ownership).await? }.run(stop).await
+        let committer = &Committer::recover(plan, &site.stores, Some(beams), ownership).await?;
+        Coordinator { site, spouts, beams, committer, archiver: Archiver::start(settings, ownership).await? }
+            .run(stop)
+            .await
     };
     ownership.release(ownership.keep(work).await).await
 }

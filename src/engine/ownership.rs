@@ -27,7 +27,7 @@ pub(super) struct Ownership {
 }
 
 impl Ownership {
-    /// While another owner lives, it stands by or else returns `None`.
+    /// While another owner may be alive, it stands by or else returns `None`.
     pub(super) async fn claim(
         ledger: Arc<dyn Ledger>,
         transactional: Option<Arc<dyn Transactional>>,
@@ -43,8 +43,8 @@ impl Ownership {
             let still_since =
                 watched.filter(|(seen, _)| *seen == version).map_or_else(Instant::now, |(_, since)| since);
             match head.owner.filter(|_| !alone && still_since.elapsed() < Owner::LEASE) {
-                Some(_) if !stand_by && watched.is_some_and(|(seen, _)| seen != version) => return Ok(None),
-                Some(Owner { pid, .. }) if stand_by && watched.is_none() => {
+                Some(_) if !stand_by => return Ok(None),
+                Some(Owner { pid, .. }) if watched.is_none() => {
                     tracing::info!("standing by while process {pid} owns the deployment")
                 }
                 Some(_) => {}

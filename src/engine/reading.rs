@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use super::crew::{Assignment, Progress, Report};
+use super::crew::{Assignment, LeastClocks, Progress, Report};
 use super::guard::Guards;
 use crate::error::Result;
 use crate::ledger::{Head, Position};
@@ -51,12 +51,14 @@ impl<'r> Reading<'r> {
                 if let Entry::Vacant(unread) = self.behind.entry(position) {
                     unread.insert(true);
                     let until = self.until_end.then(|| partition.end.unwrap_or(u64::MAX));
-                    let (Position { records, clock, .. }, floor) = (head.positions[position].clone(), head.watermark);
+                    let (Position { records, clock, partition: Partition { offset: committed, .. }, .. }, floor) =
+                        (head.positions[position].clone(), head.watermark);
                     assignments.push(Assignment {
                         position,
                         spout,
                         source: spout,
                         partition,
+                        committed,
                         records,
                         until,
                         clock,
@@ -92,6 +94,18 @@ impl<'r> Reading<'r> {
     /// Whether this knows of a spout or partition that `head` lacks.
     pub(super) fn is_wider_than(&self, head: &Head) -> bool {
         (self.head.positions.len(), self.head.tallies.len()) != (head.positions.len(), head.tallies.len())
+    }
+
+    pub(super) fn head(&self) -> &Head {
+        &self.head
+    }
+
+    pub(super) fn least_clocks(&self) -> LeastClocks {
+        LeastClocks::of(
+            self.behind
+                .keys()
+                .map(|position| (self.head.positions[*position].clock.max(self.head.watermark), *position)),
+        )
     }
 
     pub(super) fn copy_to(&self, head: &mut Head) {

@@ -10,6 +10,7 @@ use crate::register::{Certainty, Versioned};
 use crate::retry;
 use crate::settings::{Place, Settings};
 use crate::store::{Manifest, Store, Table};
+use crate::time::Time;
 
 /// A table that a store's cells are written to.
 #[derive(Clone)]
@@ -123,7 +124,12 @@ fn check(store: &StorePlan, place: &Place, manifest: Option<&Manifest>, head: &H
         }
         (Some(manifest), Some(_)) => {
             manifest.schema.check_readable(&store.name, &store.schema, &store.value)?;
-            manifest.schema.check_batcher(&store.name, &store.schema, head.greatest_clock())
+            let covered = if store.schema.from_history {
+                manifest.schema.batcher.start_of(manifest.frontier().0)
+            } else {
+                Time::MIN
+            };
+            manifest.schema.check_batcher(&store.name, &store.schema, head.greatest_clock().max(covered))
         }
         _ => Ok(()),
     }

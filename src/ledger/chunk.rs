@@ -58,10 +58,8 @@ impl Chunk {
     /// Lends `each` record, as if from `slot`.
     pub(crate) fn replay(&self, slot: usize, mut each: impl FnMut(Record<'_>)) -> Result<()> {
         let plain = zstd::decode_all(&self.records[..]).map_err(Error::damaged)?;
-        let mut rest = &plain[..];
-        while !rest.is_empty() {
-            let raw: Raw;
-            (raw, rest) = postcard::take_from_bytes(rest).map_err(Error::damaged)?;
+        for raw in crate::codec::unpack(&plain) {
+            let raw: Raw = raw?;
             let Raw { offset, millis, flaw, payload, .. } = raw;
             each(Record { slot, offset, time: Some(Time::saturating(millis)), payload, flaw, envelope: &raw });
         }

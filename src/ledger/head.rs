@@ -31,9 +31,13 @@ pub(crate) struct Head {
     /// The least clock of the partitions being read. It never goes back.
     pub watermark: Time,
     pub stores: BTreeMap<String, StoreMark>,
+    /// Every beam that has ever been bound.
+    pub beams: BTreeMap<String, BeamMark>,
     /// By spout. A spout is listed from its first run on.
     pub tallies: BTreeMap<String, Tally>,
     pub archive: Option<ArchiveMark>,
+    /// The number of the last request for a cut that has been carried out.
+    pub cut_request: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +104,16 @@ pub(crate) struct StoreMark {
     pub cuts: Vec<Cut>,
 }
 
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct BeamMark {
+    /// The last epoch that had messages for it.
+    pub epoch: u64,
+    /// If it was first bound after input had been read, the greatest clock by then.
+    pub began: Option<Time>,
+    /// If the topology no longer has the beam, how many records had been read by then.
+    pub left_at: Option<u64>,
+}
+
 /// The point at which a rebuild closed a store's open batches.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cut {
@@ -160,8 +174,10 @@ impl Head {
             positions: Vec::new(),
             watermark: Time::MIN,
             stores: BTreeMap::new(),
+            beams: BTreeMap::new(),
             tallies: BTreeMap::new(),
             archive: None,
+            cut_request: 0,
         }
     }
 

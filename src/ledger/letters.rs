@@ -26,7 +26,7 @@ pub struct DeadLetter {
     /// Its bytes.
     #[serde(with = "serde_bytes")]
     pub payload: Vec<u8>,
-    /// If it failed only in an offline run, the store whose snapshot lacks it.
+    /// The one store that lacks it, if it failed only in an offline run or came too late for file history.
     pub store: Option<String>,
 }
 

@@ -5,12 +5,14 @@
 mod chunk;
 mod head;
 mod letters;
+mod onset;
 mod outputs;
 
 pub(crate) use chunk::{Chunk, Recorder};
-pub(crate) use head::{ArchiveMark, Attempt, Cut, HEAD, Head, Owner, Position, Segment, StoreMark, Tally};
+pub(crate) use head::{ArchiveMark, Attempt, BeamMark, Cut, HEAD, Head, Owner, Position, Segment, StoreMark, Tally};
 pub use letters::DeadLetter;
 pub(crate) use letters::Letters;
+pub(crate) use onset::Onset;
 pub(crate) use outputs::{Boundary, Outputs};
 
 use std::sync::Arc;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Chunk, DeadLetter, Entry, Ledger, Letters, key_of};
+use super::{Attempt, Chunk, DeadLetter, Entry, Ledger, Letters, Onset, key_of};
+use crate::beam::Messages;
 use crate::codec::{Cells, stored};
 use crate::error::{Error, Result};
 use crate::store::Mark;
@@ -25,6 +26,9 @@ pub(crate) struct Boundary {
 pub(crate) struct Outputs {
     /// The new value of each changed cell, by store name.
     pub cells: Vec<(String, Arc<[Cells]>)>,
+    /// By beam name.
+    pub messages: Vec<(String, Arc<[Messages]>)>,
+    pub onsets: Vec<Onset>,
     /// Each with its position number.
     pub dead_letters: Vec<(usize, DeadLetter)>,
     pub boundaries: Vec<Boundary>,
@@ -34,7 +38,11 @@ pub(crate) struct Outputs {
 
 impl Outputs {
     pub(crate) fn is_empty(&self) -> bool {
-        self.cells.is_empty() && self.dead_letters.is_empty() && self.boundaries.is_empty() && self.chunks.1.is_empty()
+        self.cells.is_empty()
+            && self.messages.is_empty()
+            && self.dead_letters.is_empty()
+            && self.boundaries.is_empty()
+            && self.chunks.1.is_empty()
     }
 
     /// What applying these outputs adds to the ledger.
@@ -42,7 +50,11 @@ impl Outputs {
         let letters =
             self.dead_letters.iter().map(|(position, letter)| Letters::Online(*position).entry(*position, letter));
         let chunks = self.chunks.1.iter().map(|chunk| chunk.entry(self.chunks.0));
-        letters.chain(self.boundaries.iter().map(Boundary::entry)).chain(chunks).collect()
+        letters
+            .chain(self.boundaries.iter().map(Boundary::entry))
+            .chain(self.onsets.iter().map(Onset::entry))
+            .chain(chunks)
+            .collect()
     }
 
     /// A fresh attempt at `epoch`, and the entries that hold these outputs under it.

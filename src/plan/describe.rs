@@ -10,6 +10,7 @@ impl Step {
         match self.role {
             Role::Spout => format!("spout {} ({})", self.name, self.detail),
             Role::Store => format!("sum_by_key into {} ({})", self.name, self.detail),
+            Role::Beam => format!("write to {} ({})", self.name, self.detail),
             Role::Operator => self.name.clone(),
         }
     }

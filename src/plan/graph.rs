@@ -13,13 +13,14 @@ pub(crate) enum Role {
     Spout,
     Operator,
     Store,
+    Beam,
 }
 
 /// One call of the builder.
 #[derive(Debug, Clone)]
 pub(crate) struct Step {
     pub role: Role,
-    /// The name of a spout or store, or the operator's.
+    /// The name of a spout, store or beam, or the operator's.
     pub name: String,
     pub detail: String,
     pub inputs: Vec<usize>,
@@ -45,8 +46,11 @@ pub(crate) fn check(steps: &[Step], line: Line) -> Result<()> {
         if *role == Role::Store && step.inputs.is_empty() {
             report(format!("nothing is summed into store `{name}`; pass it to `sum_by_key`"));
         }
-        if *role != Role::Store && !steps.iter().any(|other| other.inputs.contains(&index)) {
-            report(format!("the stream from `{name}` goes nowhere; end it with `sum_by_key`"));
+        if *role == Role::Beam && step.inputs.is_empty() {
+            report(format!("nothing is written to beam `{name}`; pass it to `write`"));
+        }
+        if matches!(role, Role::Spout | Role::Operator) && !steps.iter().any(|other| other.inputs.contains(&index)) {
+            report(format!("the stream from `{name}` goes nowhere; end it with `sum_by_key` or `write`"));
         }
     }
     if !steps.iter().any(|step| step.role == Role::Spout) {

@@ -6,12 +6,14 @@ mod cache;
 mod describe;
 pub(crate) mod graph;
 pub(crate) mod lend;
+mod outlet;
 mod partial;
 mod pipeline;
 mod reference;
 mod table;
 
 pub(crate) use cache::{Cache, Uncached};
+pub(crate) use outlet::{BeamPlan, Binding, Outbox, Outlet, check_size};
 pub(crate) use partial::{PartialSums, Purpose};
 pub(crate) use pipeline::{Context, Feed, Pipeline, Push, Rejection, Wiring, panic_message};
 pub use reference::Reference;
@@ -35,11 +37,16 @@ pub struct Plan {
     pub(crate) steps: Arc<[graph::Step]>,
     pub(crate) spouts: Arc<[SpoutPlan]>,
     pub(crate) stores: Arc<[StorePlan]>,
+    pub(crate) beams: Arc<[BeamPlan]>,
 }
 
 impl Plan {
     pub(crate) fn spout(&self, name: &str) -> Result<usize> {
         find("spout", name, self.spouts.iter().map(|spout| spout.name.as_str()))
+    }
+
+    pub(crate) fn beam(&self, name: &str) -> Result<usize> {
+        find("beam", name, self.beams.iter().map(|beam| beam.name.as_str()))
     }
 
     pub(crate) fn store(&self, name: &str) -> Result<usize> {
@@ -50,7 +57,10 @@ impl Plan {
 fn find<'n>(kind: &str, name: &str, names: impl Iterator<Item = &'n str> + Clone) -> Result<usize> {
     names.clone().position(|known| known == name).ok_or_else(|| {
         let known = names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
-        Error::Usage(format!("the topology has no {kind} `{name}`; it has {known}"))
+        Error::Usage(format!(
+            "the topology has no {kind} `{name}`; it has {}",
+            if known.is_empty() { "none" } else { &known }
+        ))
     })
 }
 

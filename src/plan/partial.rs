@@ -33,7 +33,7 @@ pub(super) trait Partial {
     /// Nothing may be staged at the time.
     fn set_purpose(&mut self, purpose: Purpose);
     /// Forgets what the record `serial` has staged.
-    fn undo(&mut self, serial: u32);
+    fn undo(&mut self, serial: u64);
     /// Adds what is staged to the sums, and returns the bytes that they hold.
     fn combine(&mut self) -> Result<usize>;
     /// Moves each sum to the part of the summer that owns its key.
@@ -48,7 +48,7 @@ pub(super) struct Shared {
 
 /// A pair that waits until its record is known to have succeeded: a sum cannot be undone.
 struct Staged<V> {
-    serial: u32,
+    serial: u64,
     key_end: usize,
     time: Time,
     clock: Time,
@@ -90,23 +90,17 @@ impl<V: Value> PartialSums<V> {
     }
 
     #[inline]
-    pub(crate) fn stage(&mut self, context: &Context, key: &impl Serialize, value: V) -> Result<(), Rejection> {
+    pub(crate) fn stage(&mut self, context: &mut Context, key: &impl Serialize, value: V) -> Result<(), Rejection> {
         if self.times.as_ref().is_some_and(|times| !times.contains(&context.time)) {
-            return self.pass_over(context.time);
+            if let Purpose::Online { .. } = self.purpose {
+                context.late_for = Some(self.store.clone());
+            }
+            return Ok(());
         }
         key::encode(key, &mut self.staged_keys).map_err(|error| format!("store `{}`: {error}", self.store))?;
         let Context { serial, time, clock, .. } = *context;
         self.staged.push(Staged { serial, key_end: self.staged_keys.len(), time, clock, value });
         Ok(())
-    }
-
-    fn pass_over(&self, time: Time) -> Result<(), Rejection> {
-        match self.purpose {
-            Purpose::Online { .. } => {
-                Err(format!("late: store `{}` has already taken {time} from its file history", self.store).into())
-            }
-            Purpose::Snapshot { .. } => Ok(()),
-        }
     }
 }
 
@@ -119,7 +113,7 @@ impl<V: Value> Partial for PartialSums<V> {
         (self.purpose, self.batch) = (purpose, (Time::MIN..Time::MIN, BatchId(0)));
     }
 
-    fn undo(&mut self, serial: u32) {
+    fn undo(&mut self, serial: u64) {
         while self.staged.pop_if(|staged| staged.serial == serial).is_some() {}
         self.staged_keys.truncate(self.staged.last().map_or(0, |staged| staged.key_end));
     }

@@ -6,9 +6,10 @@ use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 use std::sync::Once;
 
-use super::{PartialSums, Plan, Purpose, partial};
+use super::{Outbox, PartialSums, Plan, Purpose, partial};
+use crate::beam::{Message, Messages};
 use crate::codec::{Cells, Value};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::spout::Record;
 use crate::time::Time;
 
@@ -37,10 +38,16 @@ pub(crate) type Feed = Box<dyn FnMut(&mut Context, &[u8]) -> Result<(), Rejectio
 #[derive(Debug)]
 pub(crate) struct Context {
     /// Tells this record's effects from those of the one before.
-    pub serial: u32,
+    pub serial: u64,
     pub time: Time,
     /// The partition's clock, this record included.
     pub clock: Time,
+    /// Its position number and offset.
+    pub origin: (usize, u64),
+    /// The least clock of all other partitions, unless the record is being replayed.
+    pub others: Option<Time>,
+    /// A store with file history that it came too late for. It still counts in all others.
+    pub late_for: Option<String>,
     /// Whether it held no event.
     pub blank: bool,
     /// The time of reading.
@@ -60,9 +67,13 @@ impl Context {
 /// The ends of one worker's operators, for those upstream to connect to.
 pub(crate) struct Wiring {
     partials: Vec<partial::Shared>,
+    outboxes: Vec<Rc<RefCell<Outbox>>>,
 }
 
 impl Wiring {
+    pub(crate) fn outbox(&self, beam: usize) -> Rc<RefCell<Outbox>> {
+        Rc::clone(&self.outboxes[beam])
+    }
     /// # Panics
     /// If `V` is not the store's value type, which the builder's types rule out.
     pub(crate) fn partial<V: Value>(&self, store: usize) -> Rc<RefCell<PartialSums<V>>> {
@@ -71,6 +82,7 @@ impl Wiring {
 }
 
 pub(crate) struct Pipeline {
+    plan: Plan,
     feeds: Vec<Feed>,
     wiring: Wiring,
     context: Context,
@@ -81,13 +93,26 @@ pub(crate) struct Pipeline {
 impl Pipeline {
     pub(crate) fn new(plan: &Plan) -> Self {
         quieten_record_panics();
-        let wiring = Wiring { partials: plan.stores.iter().map(|store| (store.new_partial)(store)).collect() };
+        let wiring = Wiring {
+            partials: plan.stores.iter().map(|store| (store.new_partial)(store)).collect(),
+            outboxes: plan.beams.iter().map(|beam| Rc::new(Outbox::new(&beam.name, &beam.outlet).into())).collect(),
+        };
         let feeds = plan.spouts.iter().map(|spout| (spout.instantiate)(&wiring)).collect();
         let now = Time::now();
         Self {
+            plan: plan.clone(),
             feeds,
             wiring,
-            context: Context { serial: 0, time: now, clock: Time::MIN, blank: false, now },
+            context: Context {
+                serial: 0,
+                time: now,
+                clock: Time::MIN,
+                origin: (0, 0),
+                others: Some(Time::MAX),
+                late_for: None,
+                blank: false,
+                now,
+            },
             replaying: false,
         }
     }
@@ -95,6 +120,22 @@ impl Pipeline {
     /// Call it only between polls.
     pub(crate) fn set_purpose(&mut self, store: usize, purpose: Purpose) {
         self.wiring.partials[store].erased.borrow_mut().set_purpose(purpose);
+    }
+
+    /// Has a beam's messages made, or not.
+    pub(crate) fn set_active(&mut self, beam: usize, active: bool) {
+        self.wiring.outboxes[beam].borrow_mut().active = active;
+    }
+
+    /// Says where the next record is from, and the least clock of all other partitions.
+    #[inline]
+    pub(crate) fn set_origin(&mut self, origin: (usize, u64), others: Time) {
+        (self.context.origin, self.context.others) = (origin, (!self.replaying).then_some(others));
+    }
+
+    #[inline]
+    pub(crate) fn take_late(&mut self) -> Option<String> {
+        self.context.late_for.take()
     }
 
     /// What the operators knew of the last record.
@@ -112,7 +153,7 @@ impl Pipeline {
     #[inline]
     pub(crate) fn feed(&mut self, spout: usize, record: &Record<'_>, clock: &mut Time) -> Result<(), String> {
         let context = &mut self.context;
-        context.serial = context.serial.wrapping_add(1);
+        context.serial += 1;
         context.time = record.time.unwrap_or(if self.replaying { Time::UNKNOWN } else { context.now });
         (context.clock, context.blank) = (*clock, false);
         if let Some(flaw) = record.flaw {
@@ -130,17 +171,44 @@ impl Pipeline {
             Err(panic) => format!("panicked{}: {}", PANICKED_AT.take(), panic_message(&*panic)),
         };
         self.wiring.partials.iter().for_each(|partial| partial.erased.borrow_mut().undo(context.serial));
+        self.wiring.outboxes.iter().for_each(|outbox| outbox.borrow_mut().undo(context.serial));
+        context.late_for = None;
         Err(reason)
     }
 
     /// Combines what the records so far have produced, and returns the bytes now held.
     pub(crate) fn combine(&mut self) -> Result<usize> {
-        self.wiring.partials.iter().map(|partial| partial.erased.borrow_mut().combine()).sum()
+        let partials = self.wiring.partials.iter().map(|partial| partial.erased.borrow_mut().combine());
+        partials.chain(self.wiring.outboxes.iter().map(|outbox| outbox.borrow_mut().combine())).sum()
     }
 
-    /// Empties the partial sums of `store` into one part for each summer.
+    /// Empties the partial sums of `store` into one part for each summer. They are its deltas too.
     pub(crate) fn drain(&mut self, store: usize, parts: &mut [Cells]) -> Result<()> {
-        self.wiring.partials[store].erased.borrow_mut().drain(parts)
+        self.wiring.partials[store].erased.borrow_mut().drain(parts)?;
+        let (plan, beams) = (&self.plan.stores[store], self.plan.beams.iter().zip(&self.wiring.outboxes));
+        for (beam, outbox) in beams.filter(|(beam, outbox)| beam.deltas_of == Some(store) && outbox.borrow().active) {
+            for delta in parts.iter().flat_map(Cells::iter) {
+                let delta = delta?;
+                let row = plan.row(delta.key, delta.window, delta.value)?;
+                let time = row.window.unwrap_or_else(|| plan.schema.batcher.start_of(delta.batch));
+                let message = Message {
+                    millis: time.millis(),
+                    key: Some(row.key.as_bytes()),
+                    payload: &row.to_string().into_bytes(),
+                    ..Message::default()
+                };
+                let misfit = |reason| {
+                    Error::Mismatch(format!("beam `{}` cannot take the delta of {}: {reason}", beam.name, row.key))
+                };
+                outbox.borrow_mut().add(&message, true).map_err(misfit)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a beam's messages, once the stores are drained, and says how many more were rolled into them.
+    pub(crate) fn drain_beam(&mut self, beam: usize) -> Result<(Messages, usize)> {
+        self.wiring.outboxes[beam].borrow_mut().drain()
     }
 }
 

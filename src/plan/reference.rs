@@ -29,6 +29,7 @@ pub struct Reference {
     plan: Plan,
     pipeline: Pipeline,
     totals: Vec<Totals>,
+    payloads: Vec<Vec<Vec<u8>>>,
     failures: Vec<String>,
 }
 
@@ -36,7 +37,13 @@ impl Reference {
     /// An executor that has seen no record.
     pub fn new(plan: &Plan) -> Self {
         let totals = vec![Totals::new(); plan.stores.len()];
-        Self { plan: plan.clone(), pipeline: Pipeline::new(plan), totals, failures: Vec::new() }
+        Self {
+            plan: plan.clone(),
+            pipeline: Pipeline::new(plan),
+            totals,
+            payloads: vec![Vec::new(); plan.beams.len()],
+            failures: Vec::new(),
+        }
     }
 
     /// Runs one record through the topology.
@@ -60,7 +67,22 @@ impl Reference {
                 }
             }
         }
+        for (beam, payloads) in self.payloads.iter_mut().enumerate() {
+            self.pipeline
+                .drain_beam(beam)?
+                .0
+                .iter()
+                .try_for_each(|message| message.map(|it| payloads.push(it.payload.to_vec())))?;
+        }
         Ok(())
+    }
+
+    /// The payloads that a beam has been given, in order.
+    ///
+    /// # Errors
+    /// If there is no such beam.
+    pub fn payloads(&self, beam: &str) -> Result<&[Vec<u8>]> {
+        Ok(&self.payloads[self.plan.beam(beam)?])
     }
 
     /// A store's totals, in the order of key and window.

@@ -16,10 +16,12 @@ struct File {
     deployment: Option<String>,
     spout: Option<toml::Value>,
     store: Option<toml::Value>,
+    beam: Option<toml::Value>,
     ledger: Option<String>,
     archive: Option<String>,
     kafka: Option<toml::Value>,
     cassandra: Option<toml::Value>,
+    druid: Option<toml::Value>,
     workers: Option<NonZero<usize>>,
     epoch: Option<String>,
     cache_size: Option<String>,
@@ -61,6 +63,8 @@ impl Settings {
         self.keep_batches = file.keep_batches.unwrap_or(self.keep_batches);
         self.spouts.overlay(bindings("spout", file.spout)?);
         self.stores.overlay(bindings("store", file.store)?);
+        self.beams.overlay(bindings("beam", file.beam)?);
+        file.druid.map_or(Ok(()), |table| options(&mut self.druid, "", table))?;
         file.kafka.map_or(Ok(()), |table| options(&mut self.kafka, "", table))?;
         file.cassandra.map_or(Ok(()), |table| options(&mut self.cassandra, "", table))
     }

@@ -3,8 +3,8 @@
 mod file;
 mod place;
 
-pub(crate) use place::read_secret;
 pub use place::{Options, Place, Remote};
+pub(crate) use place::{read_secret, take_login};
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
@@ -25,7 +25,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
     Err(format!("`{name}` cannot be a name; use 1 to {LONGEST_NAME} ASCII letters, digits, `_` and `-`"))
 }
 
-/// The places of a topology's spouts, or of its stores.
+/// The places of a topology's spouts, stores or beams.
 #[derive(Debug, Clone, Default)]
 pub struct Bindings {
     /// The place of those that are not named.
@@ -71,6 +71,8 @@ pub struct Settings {
     pub spouts: Bindings,
     /// Where the stores are kept. By default in the folder `summerhouse-data`.
     pub stores: Bindings,
+    /// Where the beams write.
+    pub beams: Bindings,
     /// Where the ledger is kept. By default with the stores.
     pub ledger: Option<Place>,
     /// Where raw records are kept: a folder or S3.
@@ -79,6 +81,8 @@ pub struct Settings {
     pub kafka: Options,
     /// Options for every Cassandra place.
     pub cassandra: Options,
+    /// Options for every Druid place.
+    pub druid: Options,
     /// How many worker threads run. By default one a core.
     pub workers: NonZero<usize>,
     /// How often results are committed when there is no backlog.
@@ -106,10 +110,12 @@ impl Settings {
             deployment: deployment.into(),
             spouts: Bindings::default(),
             stores: Bindings::default(),
+            beams: Bindings::default(),
             ledger: None,
             archive: None,
             kafka: Options::default(),
             cassandra: Options::default(),
+            druid: Options::default(),
             workers: std::thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN),
             epoch: Duration::from_millis(100),
             cache_size: 64 << 20,

@@ -65,6 +65,8 @@ pub enum Place {
     Kafka(Remote),
     /// `cassandra://host:port/keyspace`.
     Cassandra(Remote),
+    /// `druid://host:port/datasource?kafka=host:port`, with the Overlords or a Router as hosts.
+    Druid(Remote),
     /// `s3://bucket/prefix`.
     S3(Remote),
 }
@@ -75,18 +77,20 @@ impl FromStr for Place {
     fn from_str(text: &str) -> Result<Self> {
         match text.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?'])) {
             None if text.is_empty() => Err(Error::Usage("a place is empty; give a path or a URL".into())),
-            None if looks_remote(text) && !Path::new(text).exists() => {
-                Err(Error::Usage("a place looks like a URL that lacks its `kafka://`, `cassandra://` or `s3://`; write a path like it as ./PATH".into()))
-            }
+            None if looks_remote(text) && !Path::new(text).exists() => Err(Error::Usage(
+                "a place looks like a URL that lacks its scheme, such as `kafka://`; write a path like it as ./PATH"
+                    .into(),
+            )),
             None => Ok(Self::Path(text.into())),
             Some(("file", path)) => Ok(Self::Path(decode(path).into())),
             Some(("kafka", rest)) => Remote::parse(rest, 9092, "kafka://HOST:PORT/TOPIC").map(Self::Kafka),
             Some(("cassandra", rest)) => {
                 Remote::parse(rest, 9042, "cassandra://HOST:PORT/KEYSPACE").map(Self::Cassandra)
             }
+            Some(("druid", rest)) => Remote::parse(rest, 8888, "druid://HOST:PORT/DATASOURCE").map(Self::Druid),
             Some(("s3", rest)) => Remote::parse_bucket(rest).map(Self::S3),
             Some((scheme, _)) => Err(Error::Usage(format!(
-                "`{scheme}://` is not a known kind of place; use a path, kafka://, cassandra:// or s3://"
+                "`{scheme}://` is not a known kind of place; use a path, kafka://, cassandra://, druid:// or s3://"
             ))),
         }
     }
@@ -161,7 +165,17 @@ impl fmt::Display for Place {
             Self::Path(path) => path.display().fmt(f),
             Self::Kafka(remote) => write!(f, "kafka://{remote}"),
             Self::Cassandra(remote) => write!(f, "cassandra://{remote}"),
+            Self::Druid(remote) => write!(f, "druid://{remote}"),
             Self::S3(remote) => write!(f, "s3://{remote}"),
         }
+    }
+}
+
+/// Takes `username` and `password` out of a place's options.
+pub(crate) fn take_login(options: &mut BTreeMap<String, String>) -> Result<Option<(String, String)>, String> {
+    match (options.remove("username"), options.remove("password")) {
+        (Some(username), Some(password)) => Ok(Some((username, password))),
+        (None, None) => Ok(None),
+        _ => Err("`username` and `password` go together".into()),
     }
 }

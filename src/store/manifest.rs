@@ -7,7 +7,7 @@ use crate::codec::stored;
 use crate::error::{Error, Result};
 use crate::register::{self, Certainty, Versioned};
 use crate::retry;
-use crate::time::{Frontier, Time};
+use crate::time::{BatchId, Frontier, Time};
 
 /// A point in a partition.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,6 +42,8 @@ pub(crate) struct Snapshot {
     /// Counts the publications.
     pub sequence: u64,
     pub frontier: Frontier,
+    /// With file history, the first batch that it covers. A rebuild must cover it too.
+    pub first: Option<BatchId>,
     /// Where its input ended, by position number.
     pub reached: Vec<Mark>,
     pub base: Table,

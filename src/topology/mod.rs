@@ -1,9 +1,11 @@
-//! The builder that users write against. Uses `plan` and what lies below it.
+//! The builder that users write against. Uses `connectors`, `plan` and what lies below them.
 
+mod beam;
 mod node;
 mod store;
 mod stream;
 
+pub use beam::{BeamSpec, Deltas, Summed};
 pub use store::{StoreSpec, Windowed};
 pub use stream::Stream;
 
@@ -16,7 +18,7 @@ use std::sync::Arc;
 use crate::codec::Format;
 use crate::error::Result;
 use crate::plan::graph::{self, Role, Step};
-use crate::plan::{Context, Plan, Rejection, SpoutPlan, StorePlan, Wiring, lend};
+use crate::plan::{BeamPlan, Context, Plan, Rejection, SpoutPlan, StorePlan, Wiring, lend};
 use crate::time::Batcher;
 
 /// A [`Feed`](crate::plan::Feed) while its topology is being built.
@@ -28,6 +30,7 @@ type MakeFeed<'a> = Box<dyn Fn(&Wiring) -> Feed<'a> + Send + Sync + 'a>;
 struct Draft {
     steps: Vec<Step>,
     stores: Vec<StorePlan>,
+    beams: Vec<BeamPlan>,
 }
 
 impl Draft {
@@ -39,7 +42,7 @@ impl Draft {
     }
 }
 
-/// Declares spouts and stores.
+/// Declares spouts, stores and beams.
 ///
 /// The lifetime `'a` is the current record: events may borrow from it, and nothing can keep them.
 pub struct Topology<'a> {
@@ -70,6 +73,12 @@ impl<'a> Topology<'a> {
         let step = self.draft.borrow_mut().add(Role::Store, name, Vec::new());
         StoreSpec::new(step, batcher)
     }
+
+    /// A beam for [`Stream::write`], which a flag or setting binds to Kafka, Druid or a folder.
+    #[track_caller]
+    pub fn beam<T>(&self, name: &str) -> BeamSpec<'a, T> {
+        BeamSpec::new(self.draft.borrow_mut().add(Role::Beam, name, Vec::new()))
+    }
 }
 
 impl Plan {
@@ -81,9 +90,9 @@ impl Plan {
     pub fn new(build: impl for<'a> FnOnce(&Topology<'a>)) -> Result<Plan> {
         let topology = Topology { draft: Rc::default(), spouts: RefCell::default(), invariant: PhantomData };
         build(&topology);
-        let Draft { steps, stores } = topology.draft.take();
+        let Draft { steps, stores, beams } = topology.draft.take();
         graph::check(&steps, Location::caller())?;
         let spouts = topology.spouts.take().into_iter().map(|(name, instantiate)| SpoutPlan { name, instantiate });
-        Ok(Plan { steps: steps.into(), spouts: spouts.collect(), stores: stores.into() })
+        Ok(Plan { steps: steps.into(), spouts: spouts.collect(), stores: stores.into(), beams: beams.into() })
     }
 }

@@ -1,10 +1,11 @@
 //! Summing a stream into a store.
 
 use std::marker::PhantomData;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Stream;
+use super::{Stream, Summed};
 use crate::codec::Value;
 use crate::plan::{Declared, StorePlan, graph};
 use crate::time::{Batcher, Tumbling};
@@ -55,14 +56,14 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Stream<'a, (K, V)> {
     /// Adds each value to its key's total in `store`, exactly once.
     ///
     /// A key is any serde type, borrowed or owned. A value is any owned [`Semigroup`](crate::Semigroup).
-    pub fn sum_by_key(self, store: StoreSpec<'a>) {
-        Windowed { pairs: self, window: None }.sum_by_key(store);
+    pub fn sum_by_key(self, store: StoreSpec<'a>) -> Summed<'a> {
+        Windowed { pairs: self, window: None }.sum_by_key(store)
     }
 }
 
 impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Windowed<'a, K, V> {
     /// Adds each value to the total of its key and window in `store`, exactly once.
-    pub fn sum_by_key(self, store: StoreSpec<'a>) {
+    pub fn sum_by_key(self, store: StoreSpec<'a>) -> Summed<'a> {
         let draft = &mut *self.pairs.draft.borrow_mut();
         let spouts = graph::spouts_of(&draft.steps, self.pairs.step);
         let step = &mut draft.steps[store.step];
@@ -79,5 +80,6 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Windowed<'a, K, V> {
             let sums = wiring.partial::<V>(index);
             Box::new(move |context, (key, value)| sums.borrow_mut().stage(context, &key, value))
         });
+        Summed { draft: Rc::clone(&self.pairs.draft), step: store.step, store: index, topology: PhantomData }
     }
 }

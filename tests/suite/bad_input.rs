@@ -58,7 +58,7 @@ async fn the_wrong_format_stops_the_run_and_spends_no_input() {
         let mistaken = Plan::new(|t| {
             t.spout("lines", json(|_: &&str| RecordTime))
                 .map(|word| (word, 1u64))
-                .sum_by_key(t.store("counts", Batcher::hours(1)))
+                .sum_by_key(t.store("counts", Batcher::hours(1)));
         });
         assert_fails(site.run(&mistaken.unwrap()).await, "the first, at offset 0 of");
         let deployment = site.run(&wordcount()).await.unwrap();
@@ -85,7 +85,7 @@ async fn a_spout_that_has_worked_is_stopped_only_by_a_long_stretch_of_failures()
 async fn overflow_stops_the_run_until_the_type_is_wider() {
     fn sums<V: Value + From<u8>>() -> Plan {
         Plan::new(|t| {
-            t.spout("lines", text()).map(|line| (line, V::from(200))).sum_by_key(t.store("counts", Batcher::unit()))
+            t.spout("lines", text()).map(|line| (line, V::from(200))).sum_by_key(t.store("counts", Batcher::unit()));
         })
         .unwrap()
     }
@@ -111,7 +111,7 @@ async fn a_panic_in_a_semigroup_commits_nothing() {
         }
     }
     let plan = Plan::new(|t| {
-        t.spout("lines", text()).map(|line| (line, Brittle(1))).sum_by_key(t.store("counts", Batcher::unit()))
+        t.spout("lines", text()).map(|line| (line, Brittle(1))).sum_by_key(t.store("counts", Batcher::unit()));
     })
     .unwrap();
     let site = Site::embedded();

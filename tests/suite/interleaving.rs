@@ -76,7 +76,7 @@ async fn go_offline(site: &Site, mut random: Rng, done: &AtomicBool) -> usize {
     while !done.load(SeqCst) {
         let method =
             [Method::Recompute, Method::Recompute, Method::Fold, Method::Fold, Method::Rebuild][random.usize(..5)];
-        let request = Offline { until: Some(at(random.i64(0..400) * 1000)), ..by(method) };
+        let request = Offline { until: (random.u8(..8) > 0).then(|| at(random.i64(0..400) * 1000)), ..by(method) };
         let mut run = Box::pin(deployment.offline(&request));
         let covered = match timeout(Duration::from_millis(random.u64(1..80)), &mut run).await {
             Ok(covered) => covered,
@@ -94,7 +94,7 @@ async fn go_offline(site: &Site, mut random: Rng, done: &AtomicBool) -> usize {
 
 async fn no_read_misses_a_record_or_holds_one_twice(site: Site) {
     let mut random = Rng::with_seed(seed());
-    site.append("in", "0\n");
+    site.append("part0", "0\n");
     site.run(&plan()).await.unwrap();
     let (done, seen) = (Arc::new(AtomicBool::new(false)), Arc::new([const { AtomicU64::new(0) }; KEYS as usize]));
     let client = Client::open(&site.settings(), "held").await.unwrap();
@@ -109,12 +109,14 @@ async fn no_read_misses_a_record_or_holds_one_twice(site: Site) {
             });
             let feed = async {
                 for id in first..RECORDS.min(first + 200) {
-                    writer.append("in", format!("{id}\n"));
+                    // A new file is begun only once the last has been read, so that records count in order.
+                    let slack = if id % 70 == 0 { 1 } else { 10 };
                     let counted = || seen.iter().map(|count| count.load(SeqCst)).sum::<u64>();
                     eventually("the writer kept up", async || {
-                        counted() + 10 > id || readers.iter().any(|it| it.is_finished())
+                        counted() + slack > id || readers.iter().any(|it| it.is_finished())
                     })
                     .await;
+                    writer.append(&format!("part{}", id / 70), format!("{id}\n"));
                     sleep(Duration::from_millis(random.u64(..25))).await;
                 }
             };

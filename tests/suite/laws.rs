@@ -43,7 +43,11 @@ fn random_graph<'a>(t: &Topology<'a>, mut random: Rng, stores: &mut Vec<String>)
             _ => Batcher::seconds(random.u32(1..30)),
         };
         let store = t.store(stores.push_mut(format!("store{}", stores.len())), batcher);
-        if random.bool() { stream.window(Tumbling::seconds(20)).sum_by_key(store) } else { stream.sum_by_key(store) }
+        let _ = if random.bool() {
+            stream.window(Tumbling::seconds(20)).sum_by_key(store)
+        } else {
+            stream.sum_by_key(store)
+        };
     }
 }
 

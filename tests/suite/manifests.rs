@@ -6,7 +6,7 @@ use summerhouse::*;
 use crate::support::*;
 
 fn lengths<V: Value>(batcher: Batcher, value: fn() -> V) -> Plan {
-    Plan::new(|t| t.spout("lines", text()).map(move |line| (line.len(), value())).sum_by_key(t.store("s", batcher)))
+    Plan::new(|t| _ = t.spout("lines", text()).map(move |line| (line.len(), value())).sum_by_key(t.store("s", batcher)))
         .unwrap()
 }
 
@@ -18,8 +18,9 @@ async fn other_types_windows_and_batchers_are_refused(site: Site) {
     site.append("in", "a\n");
     site.run(&lengths(Batcher::hours(1), || 1u64)).await.unwrap();
     site.append("in", "b\n");
-    let text_keys =
-        Plan::new(|t| t.spout("lines", text()).map(|line| (line, 1u64)).sum_by_key(t.store("s", Batcher::hours(1))));
+    let text_keys = Plan::new(|t| {
+        _ = t.spout("lines", text()).map(|line| (line, 1u64)).sum_by_key(t.store("s", Batcher::hours(1)))
+    });
     let windowed = Plan::new(|t| {
         t.spout("lines", text())
             .map(|line| (line.len(), 1u64))

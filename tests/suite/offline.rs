@@ -94,7 +94,7 @@ async fn a_rebuild_repairs_all_history_and_the_run_goes_on(site: Site) {
 async fn a_rebuild_fills_an_added_store(site: Site) {
     site.append("in", "a b\n");
     site.run(&wordcount()).await.unwrap();
-    site.append("in", "a\n");
+    site.append("later", "a\n");
     let deployment = site.deploy_with(&with_second_store(false), |settings| settings.until_end = false);
     during(&deployment, async {
         await_counts(&deployment, "a=2 b=1").await;
@@ -115,6 +115,38 @@ async fn a_store_that_starts_now_is_rebuilt_from_then_on() {
     let deployment = site.run(&with_second_store(true)).await.unwrap();
     deployment.offline(&by(Method::Rebuild)).await.unwrap();
     assert_eq!(dump(&deployment, "added").await, expected(&wordcount(), "lines", ["b"], "counts"));
+}
+
+#[tokio::test]
+async fn only_a_rebuild_makes_an_added_store_whole() {
+    let (site, lines) = (Site::embedded(), |minutes: [i64; 2]| lines(minutes.map(|minute| view("a", minute * MINUTE))));
+    let renamed = Plan::new(|t| {
+        let times = t.spout("events", json(|event: &serde_json::Value| event["event_time"].as_i64().unwrap()));
+        times.map(|_| ("a", 1u64)).sum_by_key(t.store("counts", Batcher::minutes(1)));
+    });
+    site.append("finished", lines([0, 1]));
+    site.run(&adstats()).await.unwrap();
+    site.append("next", lines([2, 3]));
+    let deployment = site.run(&renamed.unwrap()).await.unwrap();
+    assert_eq!(deployment.offline(&by(Method::Fold)).await.unwrap().len(), 1);
+    assert_fails(try_dump(&deployment, "counts").await, "incomplete");
+    deployment.offline(&by(Method::Rebuild)).await.unwrap();
+    assert_eq!(counts(&deployment).await, "a=4");
+}
+
+async fn a_rebuild_beside_a_live_run_covers_its_open_batch_too(site: Site) {
+    site.append("in", timed(&[(1, "ab"), (2, "ac")]));
+    site.run(&timed_words(|word| word)).await.unwrap();
+    site.append("in", timed(&[(2, "ad")]));
+    let fixed = site.deploy_with(&timed_words(|word| &word[..1]), |settings| settings.until_end = false);
+    during(&fixed, async {
+        await_counts(&fixed, "a=1 ab=1 ac=1").await;
+        fixed.offline(&by(Method::Rebuild)).await.unwrap();
+        assert_eq!(counts(&fixed).await, "a=3");
+        site.append("in", timed(&[(2, "ae")]));
+        await_counts(&fixed, "a=4").await;
+    })
+    .await;
 }
 
 async fn dead_letters_are_skipped_and_new_ones_are_published(site: Site) {
@@ -174,5 +206,6 @@ on_both_stores!(
     a_run_folds_by_itself_and_keeps_the_last_batches,
     a_rebuild_repairs_all_history_and_the_run_goes_on,
     a_rebuild_fills_an_added_store,
+    a_rebuild_beside_a_live_run_covers_its_open_batch_too,
     dead_letters_are_skipped_and_new_ones_are_published,
 );

@@ -5,6 +5,7 @@ use reqwest::StatusCode;
 use serde_json::{Value as Json, json};
 use summerhouse::*;
 
+use crate::support::druid::http;
 use crate::support::process::{Outcome, Running};
 use crate::support::*;
 
@@ -51,10 +52,6 @@ async fn serve(site: &Site, args: &[&str]) -> (Running, String) {
     server.await_log("listening on ").await;
     let url = server.log().split_once("listening on ").unwrap().1.trim().to_owned();
     (server, url)
-}
-
-fn http() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().build().unwrap()
 }
 
 async fn ask(request: reqwest::RequestBuilder) -> (StatusCode, Json) {

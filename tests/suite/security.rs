@@ -1,8 +1,6 @@
 //! TLS and logins, and servers that go down, on a secured Kafka and Cassandra of their own.
 
-use std::process::Command;
-
-use crate::support::process::{Outcome, program};
+use crate::support::process::{Outcome, program, servers};
 use crate::support::*;
 
 const PASSWORD: &str = "summerhouse-test";
@@ -77,10 +75,7 @@ async fn logins_and_certificates_are_checked_and_secrets_stay_unprinted() {
 #[ignore = "needs the servers: run scripts/test"]
 async fn a_server_that_is_down_is_waited_for() {
     let _alone = SERVERS.lock().await;
-    let servers = |verb, name| {
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers/servers"));
-        Outcome::of(command.args([verb, name]).env("SERVERS_HOST", secure_host()).env("SERVERS_SECURE", "1")).ok();
-    };
+    let servers = |verb, name| servers(&secure_host(), true, [verb, name]);
     let (site, topic) = (Site { store: cassandra("cassandra"), ..Site::embedded() }, fresh_name());
     let await_totals = async |times| {
         let (wanted, reader) = (generated(times), site.deploy(&adstats()));

@@ -6,6 +6,7 @@ mod routes;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::access::Gate;
 use super::run::interrupted;
@@ -31,7 +32,16 @@ impl ServeArgs {
         let app = gate.guard(routes::router(Arc::new(deployment)));
         tracing::info!("listening on http://{}", listener.local_addr().map_err(refuse)?);
         let listener = axum::serve::ListenerExt::tap_io(listener, |stream| _ = stream.set_nodelay(true));
-        axum::serve(listener, app).with_graceful_shutdown(async { _ = interrupted().await }).await.map_err(refuse)
+        let serve = axum::serve(listener, app).with_graceful_shutdown(async { _ = interrupted().await });
+        // A client that never finishes its request must not keep the process alive.
+        let give_up = async {
+            interrupted().await?;
+            tokio::time::timeout(Duration::from_secs(5), interrupted()).await.unwrap_or(Ok(()))
+        };
+        tokio::select! {
+            served = serve.into_future() => served.map_err(refuse),
+            stopped = give_up => stopped,
+        }
     }
 
     async fn address(&self) -> Result<SocketAddr> {

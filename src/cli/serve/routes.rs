@@ -1,5 +1,6 @@
 //! The requests that `serve` answers. `openapi.json` describes them.
 
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use axum::{Json, Router};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tokio::time::Instant;
 
 use crate::cli::args::{parse_time, windows};
 use crate::client::Freshness;
@@ -122,7 +124,10 @@ async fn one(
     };
     let (from, to) = (time("from", from)?, time("to", to)?);
     let freshness = freshness(&deployment, &store).await?;
-    Ok(Json(Answer { found: values(&deployment, &store, &key, from, to).await?, freshness }))
+    Ok(Json(Answer {
+        found: values(&deployment, &store, &key, windows(from, to)?, Instant::now() + PATIENCE).await?,
+        freshness,
+    }))
 }
 
 async fn many(
@@ -137,39 +142,44 @@ async fn many(
         return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("a request may have at most {MOST_KEYS} keys")));
     }
     let freshness = freshness(&deployment, &store).await?;
-    let read = async |key: Box<RawValue>| {
-        let found = values(&deployment, &store, key.get(), from, to).await;
-        ForKey { key, found: found.unwrap_or_else(|error| Found::Error(error.to_string())) }
+    let (range, deadline) = (windows(from, to)?, Instant::now() + 2 * PATIENCE);
+    deployment.check_range(&store, &range)?;
+    let reads: Vec<_> = keys.iter().map(|key| values(&deployment, &store, key.get(), range, deadline)).collect();
+    let found: Vec<Result<Found>> = futures::stream::iter(reads).buffered(KEYS_AT_ONCE).collect().await;
+    let of_the_store =
+        found.iter().filter_map(|found| found.as_ref().err()).find(|error| !matches!(error, Error::Usage(_)));
+    if let Some(error) = of_the_store.filter(|_| found.iter().all(Result::is_err)) {
+        return Err(error.clone().into());
+    }
+    let result = |(key, found): (_, Result<Found>)| ForKey {
+        key,
+        found: found.unwrap_or_else(|error| Found::Error(error.to_string())),
     };
-    let reads: Vec<_> = keys.into_iter().map(read).collect();
-    Ok(Json(Answer {
-        found: Found::Results(futures::stream::iter(reads).buffered(KEYS_AT_ONCE).collect().await),
-        freshness,
-    }))
+    Ok(Json(Answer { found: Found::Results(keys.into_iter().zip(found).map(result).collect()), freshness }))
 }
 
 /// It is taken before the values, so that they are at least this fresh.
 async fn freshness(deployment: &Deployment, store: &str) -> Result<Freshness> {
     deployment.plan().store(store).map_err(|error| Error::NotFound(error.to_string()))?;
-    in_time(deployment.freshness()).await
+    in_time(Instant::now() + PATIENCE, deployment.freshness()).await
 }
 
 async fn values(
     deployment: &Deployment,
     store: &str,
     key: &str,
-    from: Option<Time>,
-    to: Option<Time>,
+    range: (Bound<Time>, Bound<Time>),
+    deadline: Instant,
 ) -> Result<Found> {
-    let rows = in_time(deployment.get(store, key, windows(from, to)?)).await?;
+    let rows = in_time(deadline, deployment.get(store, key, range)).await?;
     rows.iter()
         .map(|row| RawValue::from_string(row.to_string()).map_err(Error::worker))
         .collect::<Result<_>>()
         .map(Found::Values)
 }
 
-async fn in_time<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, read)
+async fn in_time<T>(deadline: Instant, read: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout_at(deadline, read)
         .await
-        .unwrap_or_else(|_| Err(Error::unavailable("the store", "it took over 5 s")))
+        .unwrap_or_else(|_| Err(Error::unavailable("the store", "it took too long")))
 }

@@ -47,11 +47,7 @@ impl Config {
         if keyspace.len() > 48 || !keyspace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
             return Err("a keyspace's name is at most 48 letters, digits and `_`".into());
         }
-        let login = match (options.remove("username"), options.remove("password")) {
-            (Some(username), Some(password)) => Some((username, password)),
-            (None, None) => None,
-            _ => return Err("`username` and `password` go together".into()),
-        };
+        let login = crate::settings::take_login(options)?;
         let consistency = match options.remove("consistency").map(|level| level.to_ascii_lowercase()).as_deref() {
             None | Some("local_quorum") => Consistency::LocalQuorum,
             Some("quorum") => Consistency::Quorum,

@@ -1,5 +1,6 @@
 //! Connections to the SQLite file, used on blocking threads.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +41,8 @@ impl From<Error> for Fault {
 
 pub(super) struct Pool {
     path: PathBuf,
-    idle: Mutex<Vec<Connection>>,
+    /// Each with the inode of the file that it has open.
+    idle: Mutex<Vec<(Connection, u64)>>,
     /// Writers of this process queue here, which is fairer and quicker than SQLite's polling.
     writing: tokio::sync::Mutex<()>,
 }
@@ -56,12 +58,14 @@ impl Pool {
     ) -> Result<T> {
         let pool = Arc::clone(self);
         retry::blocking(move || {
-            let idle = pool.idle.lock().pop();
+            // A file that is open keeps its inode number, so another number means that it was replaced.
+            let inode = pool.path.metadata().map_or(0, |file| file.ino());
+            let idle = pool.idle.lock().pop().filter(|(_, opened)| *opened == inode).map(|(db, _)| db);
             let mut db = idle.map_or_else(|| pool.connect(), Ok).map_err(|fault| pool.explain(fault))?;
             let outcome = work(&mut db).map_err(|fault| pool.explain(fault));
             let mut idle = pool.idle.lock();
             if idle.len() < MOST_IDLE {
-                idle.push(db);
+                idle.push((db, inode));
             }
             outcome
         })

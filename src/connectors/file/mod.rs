@@ -1,5 +1,6 @@
-//! Files and pipes as spouts. A record is a line, and its offset counts decoded bytes.
+//! Files as spouts and beams, and pipes as spouts. A record is a line, and its offset counts decoded bytes.
 
+mod beam;
 mod catalog;
 mod content;
 mod lines;
@@ -7,6 +8,8 @@ mod listing;
 mod pipe;
 mod reader;
 mod rotation;
+
+pub(super) use beam::FileBeam;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
+use rdkafka::{ClientConfig, ClientContext, Message, TopicPartitionList};
 
 use crate::error::{Error, Result};
 use crate::settings::{Options, Remote};
@@ -40,18 +40,30 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
 
 /// A Kafka cluster, with the user's properties for it.
 #[derive(Clone)]
-pub(super) struct Cluster {
+pub(crate) struct Cluster {
     hosts: String,
     properties: BTreeMap<String, String>,
 }
 
 impl Cluster {
-    pub(super) fn new(remote: &Remote, defaults: &Options) -> Result<Self> {
-        Ok(Self { hosts: remote.hosts.join(","), properties: remote.options.resolve(defaults)? })
+    pub(crate) fn new(hosts: &str, properties: BTreeMap<String, String>) -> Self {
+        Self { hosts: hosts.into(), properties }
     }
 
-    pub(super) fn consumer(&self, group: &str) -> Result<BaseConsumer<Listener>> {
-        self.client(&[CONSUMER_DEFAULTS, &[("group.id", group)]].concat(), CONSUMER_FIXED)
+    pub(super) fn at(remote: &Remote, defaults: &Options) -> Result<Self> {
+        Ok(Self::new(&remote.hosts.join(","), remote.options.resolve(defaults)?))
+    }
+
+    /// A consumer with the properties `forced` on it. Without a `group` it can only ask, and
+    /// closes at once.
+    pub(super) fn consumer(&self, group: Option<&str>, forced: &[(&str, &str)]) -> Result<BaseConsumer<Listener>> {
+        let mut cluster = self.clone();
+        cluster
+            .properties
+            .retain(|name, _| forced.iter().all(|(other, _)| name != other) && (group.is_some() || name != "group.id"));
+        let (group, mut fixed) = (group.map(|group| ("group.id", group)), CONSUMER_FIXED.to_vec());
+        fixed.retain(|(name, _)| forced.iter().all(|(other, _)| name != other));
+        cluster.client(&[CONSUMER_DEFAULTS, group.as_slice()].concat(), &[&fixed, forced].concat())
     }
 
     /// The user's properties override the `defaults`, and may not contradict the `fixed` ones.
@@ -94,6 +106,7 @@ pub(super) struct Listener {
     complaint: Mutex<Option<(Code, String, Instant)>>,
     mirror_failed: OnceLock<()>,
     undelivered: OnceLock<KafkaError>,
+    ends: Mutex<BTreeMap<i32, i64>>,
 }
 
 impl Listener {
@@ -107,8 +120,13 @@ impl Listener {
         }
     }
 
-    pub(super) fn check_deliveries(&self) -> Result<()> {
-        self.undelivered.get().map_or(Ok(()), |error| Err(self.explain(error)))
+    pub(super) fn check_deliveries(&self) -> KafkaResult<()> {
+        self.undelivered.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// For each partition that has had a delivery since the last call, the offset after it.
+    pub(super) fn take_ends(&self) -> BTreeMap<i32, i64> {
+        std::mem::take(&mut self.ends.lock())
     }
 }
 
@@ -158,8 +176,13 @@ impl ProducerContext for Listener {
     type DeliveryOpaque = ();
 
     fn delivery(&self, outcome: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, _)) = outcome {
-            self.undelivered.get_or_init(|| error.clone());
+        match outcome {
+            Ok(record) => {
+                let mut ends = self.ends.lock();
+                let end = ends.entry(record.partition()).or_default();
+                *end = (record.offset() + 1).max(*end);
+            }
+            Err((error, _)) => _ = self.undelivered.get_or_init(|| error.clone()),
         }
     }
 }

@@ -1,11 +1,16 @@
 //! Kafka, through librdkafka.
 
+mod admin;
+mod beam;
 mod client;
+mod marker;
 mod native;
 mod reader;
 mod spout;
 mod writer;
 
-use client::{Cluster, Listener};
+pub(super) use beam::{KafkaBeam, Topics};
+pub(super) use client::Cluster;
+use client::Listener;
 pub(super) use spout::KafkaSpout;
 pub(crate) use writer::TopicWriter;

@@ -191,6 +191,7 @@ impl Drop for Message<'_> {
 }
 
 /// What a broker says of a topic.
+#[derive(Clone)]
 pub(super) struct Topic {
     /// Empty where the broker is too old to have ids.
     pub id: Vec<u8>,

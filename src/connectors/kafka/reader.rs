@@ -41,7 +41,7 @@ pub(super) struct KafkaReader {
 
 impl KafkaReader {
     pub(super) fn new(cluster: &Cluster, group: &str, waker: Waker) -> Result<Self> {
-        let consumer = BatchConsumer::new(cluster.consumer(group)?, waker);
+        let consumer = BatchConsumer::new(cluster.consumer(Some(group), &[])?, waker);
         let consumer = consumer.ok_or_else(|| Error::refused(cluster, "librdkafka made no queue"))?;
         Ok(Self { consumer, place: cluster.to_string(), slots: Slots::default(), heard: Instant::now() })
     }

@@ -5,16 +5,15 @@ use std::task::Waker;
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::RDKafkaErrorCode as Code;
+
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::admin::{self, REQUEST_TIMEOUT};
 use super::reader::KafkaReader;
 use super::{Cluster, Listener, native};
 use crate::error::{Error, Result};
 use crate::settings::{Remote, Settings};
 use crate::spout::{Partition, Reader, Spout, Start};
-
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct KafkaSpout {
     cluster: Cluster,
@@ -28,13 +27,13 @@ pub(crate) struct KafkaSpout {
 
 impl KafkaSpout {
     pub(crate) fn open(remote: &Remote, settings: &Settings) -> Result<Self> {
-        let cluster = Cluster::new(remote, &settings.kafka)?;
+        let cluster = Cluster::at(remote, &settings.kafka)?;
         let mut topics: Vec<String> = remote.name.split(',').map(|topic| topic.trim().into()).collect();
         topics.sort();
         topics.dedup();
         let group = format!("summerhouse-{}", settings.deployment);
         Ok(Self {
-            control: cluster.consumer(&group)?,
+            control: cluster.consumer(Some(&group), &[])?,
             cluster,
             topics,
             group,
@@ -48,13 +47,8 @@ impl KafkaSpout {
     }
 
     fn describe(&self, topic: &str) -> Result<native::Topic> {
-        native::describe(&self.control, topic, REQUEST_TIMEOUT).map_err(|code| match code {
-            Code::UnknownTopicOrPartition => Error::refused(&self.cluster, format!("there is no topic `{topic}`")),
-            Code::InvalidTopic | Code::TopicAuthorizationFailed => {
-                Error::refused(&self.cluster, format!("topic `{topic}`: {code}"))
-            }
-            _ => self.explain(code),
-        })
+        let missing = || Error::refused(&self.cluster, format!("there is no topic `{topic}`"));
+        admin::describe(&self.cluster, &self.control, topic)?.ok_or_else(missing)
     }
 
     /// The offset that `at` stands for in each partition; `None` for a time after the last record.

@@ -8,8 +8,11 @@ use std::thread::{self, Thread};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::Assignment;
-use crate::time::{BatchId, Frontier, Time};
+use super::{Assignment, LeastClocks};
+use crate::time::{Frontier, Time};
+
+/// How many epochs may be closed but not yet applied. Beyond that, workers wait for the stores.
+const IN_FLIGHT: u64 = 2;
 
 pub(in crate::engine) struct Control {
     inboxes: Vec<Mutex<Vec<Assignment>>>,
@@ -17,8 +20,11 @@ pub(in crate::engine) struct Control {
     threads: Mutex<Vec<Thread>>,
     applied: AtomicU64,
     lead: AtomicI64,
-    /// By store, what its file history has covered.
-    floors: Vec<AtomicI64>,
+    clocks: Mutex<LeastClocks>,
+    /// Each store's floors that workers may not have taken up yet, with the epoch after which they hold.
+    floors: Mutex<Vec<(usize, Frontier, u64)>>,
+    /// Epochs up to this one are closed without delay.
+    hurry_through: AtomicU64,
     /// How many workers have input left.
     reading: AtomicUsize,
     stopping: AtomicBool,
@@ -26,14 +32,16 @@ pub(in crate::engine) struct Control {
 }
 
 impl Control {
-    pub(super) fn new(workers: usize, applied: u64, stores: usize) -> Self {
+    pub(super) fn new(workers: usize, applied: u64) -> Self {
         Self {
             inboxes: (0..workers).map(|_| Mutex::default()).collect(),
             assigned: 0.into(),
             threads: Mutex::default(),
             applied: applied.into(),
             lead: Time::MIN.millis().into(),
-            floors: (0..stores).map(|_| Frontier::START.0.0.into()).collect(),
+            floors: Mutex::default(),
+            hurry_through: 0.into(),
+            clocks: Mutex::new(LeastClocks::of([])),
             reading: workers.into(),
             stopping: false.into(),
             aborted: CancellationToken::new(),
@@ -58,8 +66,20 @@ impl Control {
         self.lead.store(clock.millis(), SeqCst);
     }
 
-    pub(in crate::engine) fn raise_floor(&self, store: usize, floor: Frontier) {
-        self.floors[store].store(floor.0.0, SeqCst);
+    pub(in crate::engine) fn set_clocks(&self, clocks: LeastClocks) {
+        *self.clocks.lock() = clocks;
+    }
+
+    /// Has all workers raise the floors of stores once the same epoch has closed, and returns that
+    /// epoch. It must not be called while one is being applied on another thread.
+    pub(in crate::engine) fn raise_floors(&self, raised: impl IntoIterator<Item = (usize, Frontier)>) -> u64 {
+        // No worker can have closed this one yet.
+        let (epoch, mut floors) = (self.applied() + IN_FLIGHT + 1, self.floors.lock());
+        floors.retain(|(.., after)| *after > self.applied());
+        floors.extend(raised.into_iter().map(|(store, floor)| (store, floor, epoch)));
+        self.hurry_through.store(epoch, SeqCst);
+        self.wake();
+        epoch
     }
 
     /// Has each worker close one last epoch.
@@ -101,8 +121,25 @@ impl Control {
         Time::saturating(self.lead.load(SeqCst))
     }
 
-    pub(super) fn floors(&self) -> impl Iterator<Item = Frontier> {
-        self.floors.iter().map(|floor| Frontier(BatchId(floor.load(SeqCst))))
+    pub(super) fn clocks(&self) -> LeastClocks {
+        *self.clocks.lock()
+    }
+
+    pub(super) fn floors_after(&self, epoch: u64) -> Vec<(usize, Frontier)> {
+        self.floors
+            .lock()
+            .iter()
+            .filter(|(.., after)| *after == epoch)
+            .map(|(store, floor, _)| (*store, *floor))
+            .collect()
+    }
+
+    pub(super) fn is_awaited(&self, epoch: u64) -> bool {
+        epoch <= self.hurry_through.load(SeqCst)
+    }
+
+    pub(super) fn may_close(&self, epoch: u64) -> bool {
+        epoch <= self.applied() + IN_FLIGHT
     }
 
     pub(super) fn is_stopping(&self) -> bool {

@@ -3,12 +3,12 @@
 use std::task::Waker;
 
 use super::track::Track;
-use super::{Assignment, Job, Pass, Report};
+use super::{Assignment, Job, LeastClocks, Pass, Report};
 use crate::error::Result;
 use crate::ledger::{DeadLetter, Tally};
 use crate::plan::{Pipeline, Purpose};
 use crate::spout::{Pace, Partition, Reader};
-use crate::time::{Frontier, Time};
+use crate::time::Time;
 
 struct Source {
     /// Its place among the job's sources, and its spout's in the plan.
@@ -23,7 +23,7 @@ pub(super) struct Intake<'j> {
     waker: Waker,
     sources: Vec<Source>,
     pub pipeline: Pipeline,
-    floors: Vec<Frontier>,
+
     report: Report,
     /// The memory that is held by partial sums and open chunks, and by the report.
     open_bytes: usize,
@@ -38,18 +38,9 @@ impl<'j> Intake<'j> {
         for (store, summing) in job.stores.iter().enumerate() {
             pipeline.set_purpose(store, summing.as_ref().map_or(Purpose::NONE, |summing| summing.purpose.clone()));
         }
-        let (floors, report) = (vec![Frontier::START; job.stores.len()], Report::new(&job.plan));
-        Self {
-            job,
-            waker,
-            sources: Vec::new(),
-            pipeline,
-            floors,
-            report,
-            open_bytes: 0,
-            report_bytes: 0,
-            any_succeeded: false,
-        }
+        job.beams.iter().enumerate().for_each(|(beam, active)| pipeline.set_active(beam, *active));
+        let report = Report::new(&job.plan);
+        Self { job, waker, sources: Vec::new(), pipeline, report, open_bytes: 0, report_bytes: 0, any_succeeded: false }
     }
 
     pub(super) fn assign(&mut self, assignment: Assignment) -> Result<()> {
@@ -66,23 +57,15 @@ impl<'j> Intake<'j> {
         Ok(())
     }
 
-    pub(super) fn raise_floors(&mut self, floors: impl Iterator<Item = Frontier>) {
-        for (store, (known, floor)) in self.floors.iter_mut().zip(floors).enumerate() {
-            if std::mem::replace(known, floor) != floor {
-                self.pipeline.set_purpose(store, Purpose::Online { floor });
-            }
-        }
-    }
-
     /// Runs a few records of each source through the operators. Returns whether more may be waiting.
-    pub(super) fn poll(&mut self) -> Result<bool> {
+    pub(super) fn poll(&mut self, clocks: LeastClocks) -> Result<bool> {
         let Self { job, pipeline, report, .. } = self;
         let (mut busy, mut recorded, before) = (false, 0, (report.dead_letters.len(), report.chunks.len()));
         pipeline.tick();
         for Source { id: (_, spout), reader, tracks } in &mut self.sources {
             let (mut records, letters) = (0, report.dead_letters.len());
             busy |= reader.poll(&mut |record| {
-                records += u64::from(tracks[record.slot].take(&record, pipeline, job, report));
+                records += u64::from(tracks[record.slot].take(&record, &clocks, pipeline, job, report));
             })?;
             let dead_letters = (report.dead_letters.len() - letters) as u64;
             report.tallies[*spout] += Tally { records, dead_letters };
@@ -130,7 +113,7 @@ impl<'j> Intake<'j> {
         self.partitions().any(|(track, (partition, pace))| track.has_news(partition, pace, lead))
     }
 
-    /// Ends the epoch's reading.
+    /// Ends the epoch's reading, once the partial sums have been drained.
     pub(super) fn close(&mut self, lead: Time) -> Result<Report> {
         let mut report = std::mem::replace(&mut self.report, Report::new(&self.job.plan));
         for Source { reader, tracks, .. } in &mut self.sources {
@@ -138,6 +121,11 @@ impl<'j> Intake<'j> {
                 let (partition, pace) = reader.position(slot);
                 track.close(partition, pace, lead, self.job, &mut report)?;
             }
+        }
+        for (beam, batch) in report.messages.iter_mut().enumerate() {
+            let (messages, rolled_up) = self.pipeline.drain_beam(beam)?;
+            batch.extend((!messages.is_empty()).then_some(messages));
+            report.rolled_up += rolled_up;
         }
         (self.open_bytes, self.report_bytes) = (0, 0);
         Ok(Report { finished: self.is_finished(), ..report })

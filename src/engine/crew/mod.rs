@@ -9,7 +9,7 @@ mod track;
 mod worker;
 
 pub(super) use control::Control;
-pub(super) use report::{Assignment, Progress, Report};
+pub(super) use report::{Assignment, LeastClocks, Progress, Report};
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -36,6 +36,8 @@ pub(super) struct Job {
     pub sources: Vec<OpenReader>,
     /// In the plan's order. A store without one is passed by.
     pub stores: Vec<Option<Summing>>,
+    /// Which beams' messages are made.
+    pub beams: Vec<bool>,
     pub last_epoch: u64,
     /// Whether the input ends.
     pub bounded: bool,
@@ -76,7 +78,13 @@ pub(super) struct Epoch {
 impl Epoch {
     pub(super) fn counts(&self) -> Counts {
         let records = self.report.tallies.iter().map(|tally| tally.records).sum();
-        Counts { records, dead_letters: self.report.dead_letters.len() as u64, cells: self.cell_count as u64 }
+        Counts {
+            records,
+            dead_letters: self.report.dead_letters.len() as u64,
+            cells: self.cell_count as u64,
+            messages: self.report.messages.iter().flatten().map(|it| it.len() as u64).sum(),
+            rolled_up: self.report.rolled_up as u64,
+        }
     }
 }
 
@@ -90,7 +98,8 @@ pub(super) struct Crew {
 impl Crew {
     pub(super) fn start(job: Job, settings: &Settings, assignments: Vec<Assignment>) -> Result<Self> {
         let workers = settings.workers.get();
-        let control = Arc::new(Control::new(workers, job.last_epoch, job.stores.len()));
+        let control = Arc::new(Control::new(workers, job.last_epoch));
+        control.set_clocks(LeastClocks::of(assignments.iter().map(|it| (it.clock.max(it.floor), it.position))));
         control.assign(assignments);
         let (outbox, epochs) = mpsc::unbounded_channel();
         let shared = worker::Shared {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::beam::Messages;
 use crate::ledger::{Boundary, Chunk, DeadLetter, Tally};
 use crate::plan::Plan;
 use crate::spout::Partition;
@@ -17,6 +18,8 @@ pub(in crate::engine) struct Assignment {
     /// Which of the job's sources it is read from.
     pub source: usize,
     pub partition: Partition,
+    /// The offset in the head. It is behind the partition's if lost input is being skipped.
+    pub committed: u64,
     /// How many records came before its offset.
     pub records: u64,
     pub until: Option<u64>,
@@ -46,6 +49,10 @@ pub(in crate::engine) struct Report {
     /// Each with its position number.
     pub dead_letters: Vec<(usize, DeadLetter)>,
     pub chunks: Vec<Chunk>,
+    /// By beam.
+    pub messages: Vec<Vec<Messages>>,
+    /// How many messages were rolled into those.
+    pub rolled_up: usize,
     /// The batches that had events, if the job asks.
     pub batches: BTreeSet<BatchId>,
     /// By spout.
@@ -56,7 +63,12 @@ pub(in crate::engine) struct Report {
 
 impl Report {
     pub(super) fn new(plan: &Plan) -> Self {
-        Self { tallies: vec![Tally::default(); plan.spouts.len()], finished: true, ..Self::default() }
+        Self {
+            tallies: vec![Tally::default(); plan.spouts.len()],
+            messages: vec![Vec::new(); plan.beams.len()],
+            finished: true,
+            ..Self::default()
+        }
     }
 
     pub(super) fn absorb(&mut self, other: Report) {
@@ -64,8 +76,29 @@ impl Report {
         self.boundaries.extend(other.boundaries);
         self.dead_letters.extend(other.dead_letters);
         self.chunks.extend(other.chunks);
+        self.messages.iter_mut().zip(other.messages).for_each(|(all, more)| all.extend(more));
+        self.rolled_up += other.rolled_up;
         self.batches.extend(other.batches);
         self.tallies.iter_mut().zip(other.tallies).for_each(|(sum, tally)| *sum += tally);
         self.finished &= other.finished;
+    }
+}
+
+/// The two least committed clocks, each with its position number.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::engine) struct LeastClocks(pub [(Time, usize); 2]);
+
+impl LeastClocks {
+    pub(in crate::engine) fn of(clocks: impl IntoIterator<Item = (Time, usize)>) -> Self {
+        let least = |[first, second]: [(Time, usize); 2], clock: (Time, usize)| {
+            [first.min(clock), second.min(first.max(clock))]
+        };
+        Self(clocks.into_iter().fold([(Time::MAX, usize::MAX); 2], least))
+    }
+
+    /// The least clock of all partitions but one.
+    #[inline]
+    pub(super) fn besides(&self, position: usize) -> Time {
+        self.0[usize::from(self.0[0].1 == position)].0
     }
 }

@@ -1,6 +1,6 @@
 //! One partition on its worker: its clock, its boundaries, and the fate of each record.
 
-use super::{Assignment, Job, Pass, Progress, Report};
+use super::{Assignment, Job, LeastClocks, Pass, Progress, Report};
 use crate::error::Result;
 use crate::ledger::{Boundary, DeadLetter, Recorder};
 use crate::plan::Pipeline;
@@ -26,7 +26,7 @@ pub(super) struct Track {
 
 impl Track {
     pub(super) fn new(assignment: Assignment, job: &Job, report: &mut Report) -> Self {
-        let Assignment { position, spout, partition, records, clock, floor, skip, .. } = assignment;
+        let Assignment { position, spout, partition, records, clock, floor, skip, committed, .. } = assignment;
         let offset = partition.offset;
         let mut track = Self {
             spout,
@@ -36,7 +36,7 @@ impl Track {
             // A run begins with a boundary, since it may have a store that the last one lacked.
             next_batch: if let Pass::Online { .. } = job.pass { Time::MIN } else { Time::MAX },
             skip: skip.into_iter().peekable(),
-            recorder: matches!(job.pass, Pass::Online { archiving: true }).then(|| Recorder::new(position, offset)),
+            recorder: matches!(job.pass, Pass::Online { archiving: true }).then(|| Recorder::new(position, committed)),
         };
         track.raise(floor, offset, job, report);
         track
@@ -47,14 +47,23 @@ impl Track {
     pub(super) fn take(
         &mut self,
         record: &Record<'_>,
+        clocks: &LeastClocks,
         pipeline: &mut Pipeline,
         job: &Job,
         report: &mut Report,
     ) -> bool {
         let tried = self.skip.next_if_eq(&record.offset).is_none() && {
+            pipeline.set_origin((self.reported.position, record.offset), clocks.besides(self.reported.position));
             match pipeline.feed(self.spout, record, &mut self.clock) {
                 Ok(()) => self.note_boundary(record.offset, job, report),
-                Err(reason) => self.reject(record, reason, job, report),
+                Err(reason) => self.reject(record, reason, None, job, report),
+            }
+            if let Some(store) = pipeline.take_late() {
+                let reason = format!(
+                    "late: store `{store}` has already taken {} from its file history",
+                    pipeline.context().time
+                );
+                self.reject(record, reason, Some(store), job, report);
             }
             let context = pipeline.context();
             if let Some(recorder) = &mut self.recorder {
@@ -88,7 +97,7 @@ impl Track {
     }
 
     #[cold]
-    fn reject(&self, record: &Record<'_>, mut reason: String, job: &Job, report: &mut Report) {
+    fn reject(&self, record: &Record<'_>, mut reason: String, store: Option<String>, job: &Job, report: &mut Report) {
         reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
         if record.payload.len() > LONGEST_PAYLOAD {
             reason += &format!(" (only the first 8 MiB of its {} bytes are kept)", record.payload.len());
@@ -100,7 +109,7 @@ impl Track {
             offset: record.offset,
             reason,
             payload: record.payload[..record.payload.len().min(LONGEST_PAYLOAD)].to_vec(),
-            store: None,
+            store,
         };
         report.dead_letters.push((self.reported.position, letter));
     }

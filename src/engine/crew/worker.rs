@@ -14,10 +14,8 @@ use super::intake::Intake;
 use super::{Control, Epoch, Job};
 use crate::codec::Cells;
 use crate::error::{Error, Result};
-use crate::plan::panic_message;
+use crate::plan::{Purpose, panic_message};
 
-/// How many epochs may be closed but not yet applied. Beyond that, workers wait for the stores.
-const IN_FLIGHT: u64 = 2;
 /// How many times its usual length an epoch may last when there is a backlog.
 const STRETCH: u32 = 10;
 /// How often readers that cannot wake the worker are polled.
@@ -81,9 +79,9 @@ fn read(
         let epoch = *input.time();
         control.take_assignments(worker.index()).into_iter().try_for_each(|assignment| intake.assign(assignment))?;
         stopping = stopping || (control.is_stopping() && intake.may_stop());
-        intake.raise_floors(control.floors());
+
         let full = intake.bytes() >= shared.budget;
-        let busy = !full && !stopping && intake.poll()?;
+        let busy = !full && !stopping && intake.poll(control.clocks())?;
         if !finished && !busy && intake.is_finished() {
             (finished, last_to_finish) = (true, control.note_finished());
         }
@@ -94,8 +92,9 @@ fn read(
             || full
             || last_to_finish
             || closed.get() >= epoch
+            || control.is_awaited(epoch)
             || (age >= shared.epoch && ripe() && intake.has_news(control.lead()));
-        if due && epoch <= control.applied() + IN_FLIGHT {
+        if due && control.may_close(epoch) {
             close(worker, shared, intake, input)?;
             if stopping {
                 break;
@@ -121,6 +120,9 @@ fn close(worker: &Worker, shared: &Shared, intake: &mut Intake<'_>, input: &mut 
         parcels.iter_mut().zip(parts).for_each(|(parcel, part)| parcel.partials.push(part));
     }
     parcels[worker.index()].report = Some(intake.close(shared.control.lead())?);
+    for (store, floor) in shared.control.floors_after(*input.time()) {
+        intake.pipeline.set_purpose(store, Purpose::Online { floor });
+    }
     input.send_batch(&mut parcels);
     input.advance_to(input.time() + 1);
     Ok(())

@@ -1,7 +1,7 @@
 //! One try at a store's next snapshot. It is invisible until one compare-and-set publishes it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::range::Range;
@@ -12,9 +12,11 @@ use crate::ledger::{DeadLetter, Letters};
 use crate::plan::StorePlan;
 use crate::retry;
 use crate::store::{self, Manifest, Snapshot, Store, Table};
-use crate::time::Time;
+use crate::time::{BatchId, Time};
 
 const SHOW_LIFE_EVERY: Duration = Duration::from_secs(1);
+/// An attempt that has been silent for this long is swept. If it wakes, it begins again.
+const DEAD_AFTER_MILLIS: i64 = 600_000;
 /// A base began as an attempt, whose own epochs stay below this.
 const ABSORBED_FROM: u64 = 1 << 32;
 
@@ -25,6 +27,9 @@ pub(super) struct Attempt<'a> {
     pub table: Table,
     /// The snapshot that it builds on. A rebuild has none.
     pub inherited: Option<Snapshot>,
+    rebuilds: bool,
+    /// For file history, the first batch that the snapshot has covered.
+    pub first: OnceLock<BatchId>,
     epoch: AtomicU64,
     last_window: AtomicI64,
     letters: AtomicU64,
@@ -37,6 +42,10 @@ impl<'a> Attempt<'a> {
         let listing = store::Attempt { table, rebuilds, seen: Time::now() };
         let enlist = |manifest: &mut Manifest| {
             if manifest.snapshot == range.manifest.snapshot && !lists(manifest, table) {
+                let dead = manifest
+                    .attempts
+                    .extract_if(.., |other| listing.seen.millis() - other.seen.millis() > DEAD_AFTER_MILLIS);
+                manifest.garbage.extend(dead.map(|attempt| attempt.table));
                 manifest.attempts.push(listing);
             }
         };
@@ -45,7 +54,17 @@ impl<'a> Attempt<'a> {
         }
         let inherited = range.manifest.snapshot.clone().filter(|_| !rebuilds);
         let last_window = inherited.as_ref().map_or(i64::MIN, |snapshot| snapshot.last_window).into();
-        Ok(Some(Self { site, range, table, inherited, epoch: 0.into(), last_window, letters: 0.into() }))
+        Ok(Some(Self {
+            site,
+            range,
+            table,
+            inherited,
+            rebuilds,
+            first: OnceLock::new(),
+            epoch: 0.into(),
+            last_window,
+            letters: 0.into(),
+        }))
     }
 
     pub(super) fn plan(&self) -> &StorePlan {
@@ -84,13 +103,14 @@ impl<'a> Attempt<'a> {
 
     /// Publishes, then drops the covered batches. `None` if another attempt was published first.
     pub(super) async fn publish(&self) -> Result<Option<Covered>> {
-        let (Range { manifest: before, from, to, marks, .. }, table) = (&self.range, self.table);
+        let (Range { manifest: before, to, marks, .. }, table) = (&self.range, self.table);
         let mut letters = self.inherited.as_ref().map(|snapshot| snapshot.letters.clone()).unwrap_or_default();
         letters.extend((self.letters.load(Relaxed) > 0).then_some(table.id));
         let snapshot = Snapshot {
             id: table.id,
             sequence: before.snapshot.as_ref().map_or(0, |snapshot| snapshot.sequence) + 1,
             frontier: *to,
+            first: self.first.get().copied(),
             reached: marks.iter().map(|(_, end)| *end).collect(),
             base: self.inherited.as_ref().map_or(table, |snapshot| snapshot.base),
             overlay: self.inherited.as_ref().map(|_| table),
@@ -99,20 +119,16 @@ impl<'a> Attempt<'a> {
         };
         let fills = |clock| match before.schema.from_history {
             true => to.covers(before.schema.batcher.batch_of(clock)),
-            false => {
-                *from == crate::time::Frontier::START
-                    && marks.iter().all(|(start, end)| start.records == 0 || start == end)
-            }
+            false => self.rebuilds,
         };
         let publish = |manifest: &mut Manifest| {
             // Each publication unlists every attempt, so one that is listed builds on the latest snapshot.
             if lists(manifest, table) {
                 let losers = manifest.attempts.drain(..).map(|attempt| attempt.table).filter(|other| *other != table);
-                let replaced = manifest
-                    .snapshot
-                    .replace(snapshot.clone())
-                    .map(|old| old.base)
-                    .filter(|base| *base != snapshot.base);
+                let replaced = manifest.snapshot.replace(snapshot.clone()).filter(|_| self.rebuilds);
+                let replaced = replaced
+                    .into_iter()
+                    .flat_map(|old| old.letters.into_iter().map(move |id| Table { id, ..old.base }).chain([old.base]));
                 manifest.garbage.extend(losers.chain(replaced));
                 manifest.incomplete.take_if(|clock| fills(*clock));
             }
@@ -133,8 +149,7 @@ impl<'a> Attempt<'a> {
         };
         let manifest = Manifest::update(self.place(), &self.plan().name, unlist).await?;
         let was_open = manifest.snapshot == self.range.manifest.snapshot;
-        let shelf = Letters::Offline(self.table.id).shelf();
-        retry::forever(|| self.site.ledger().clear(&shelf)).await?;
+
         settle(self.site, self.range.store, manifest).await.map(|_| was_open)
     }
 }
@@ -177,6 +192,10 @@ pub(super) async fn settle(site: &Site<'_>, store: usize, mut manifest: Manifest
         }
         for table in &manifest.garbage {
             retry::forever(|| place.delete(*table)).await?;
+            if manifest.snapshot.as_ref().is_none_or(|snapshot| !snapshot.letters.contains(&table.id)) {
+                let shelf = Letters::Offline(table.id).shelf();
+                retry::forever(|| site.ledger().clear(&shelf)).await?;
+            }
         }
         if overlay.is_none() && manifest.garbage.is_empty() {
             return Ok(manifest);

@@ -63,7 +63,8 @@ impl Site<'_> {
             return Ok(());
         }
         let to = Frontier(BatchId(batches[batches.len() - keep - 1].0 + 1));
-        let (head, manifest) = (self.applied_head().await?, self.settled_manifest(store, false).await?);
+        let manifest = self.settled_manifest(store, false).await?;
+        let head = self.applied_head().await?;
         if to > manifest.frontier() {
             let range =
                 Range::up_to(self, store, manifest, &head, to, false).await?.filter(|range| !range.has_rival(|_| true));

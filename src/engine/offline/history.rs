@@ -19,8 +19,8 @@ pub(super) async fn recompute(site: &Site<'_>, attempts: &[Attempt<'_>], request
     let Some(attempt) = attempts.first() else { return Ok(()) };
     let (plan, range) = (attempt.plan(), &attempt.range);
     let batcher = &plan.schema.batcher;
-    let times = Some(batcher.start_of(range.from.0)..batcher.start_of(range.to.0));
-    let mut input = Input { sources: Vec::new(), assignments: Vec::new(), times };
+    let history = Some((batcher.clone(), batcher.start_of(range.from.0)..batcher.start_of(range.to.0)));
+    let mut input = Input { sources: Vec::new(), assignments: Vec::new(), history };
     for (source, name) in plan.spouts.iter().enumerate() {
         if request.history.get(name).is_none() {
             return Err(Error::Usage(format!("store `{}` also needs --history {name}=PATH", plan.name)));
@@ -35,6 +35,7 @@ pub(super) async fn recompute(site: &Site<'_>, attempts: &[Attempt<'_>], request
                 spout,
                 source,
                 partition,
+                committed: 0,
                 records: 0,
                 until,
                 clock,
@@ -55,11 +56,18 @@ pub(super) async fn recompute(site: &Site<'_>, attempts: &[Attempt<'_>], request
     let mut seen = recompute::run(site, attempts, input, |letter| !known.contains(&place_of(letter))).await?.batches;
 
     seen.retain(|batch| !range.from.covers(*batch) && range.to.covers(*batch));
-    let online = attempts.iter().filter_map(|attempt| attempt.range.batches.first());
-    let first = match range.from {
-        Frontier::START => seen.first().into_iter().chain(online).min().map_or(range.to.0.0 - 1, |batch| batch.0),
-        from => from.0.0,
+    let known = |attempt: &Attempt<'_>| {
+        [attempt.range.manifest.snapshot.as_ref().and_then(|it| it.first), attempt.range.batches.first().copied()]
     };
+    let earliest = attempts
+        .iter()
+        .flat_map(known)
+        .chain([seen.first().copied()])
+        .flatten()
+        .min()
+        .unwrap_or(BatchId(range.to.0.0 - 1));
+    attempts.iter().for_each(|attempt| _ = attempt.first.set(earliest));
+    let first = if range.from == Frontier::START { earliest.0 } else { range.from.0.0 };
     match (first..range.to.0.0).map(BatchId).find(|batch| !request.allow_gaps && !seen.contains(batch)) {
         None => Ok(()),
         Some(gap) => {

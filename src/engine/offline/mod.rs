@@ -9,10 +9,13 @@ mod fold;
 mod history;
 mod range;
 mod recompute;
+mod reingest;
 mod replay;
 mod request;
 mod site;
 
+pub use reingest::Replaced;
+pub(crate) use reingest::replace_beam;
 pub use request::{Change, Changes, Covered, Method, Offline};
 pub(super) use site::Site;
 
@@ -42,10 +45,13 @@ pub(crate) async fn offline(
     let closing = site.prepare(request, &stores).await?;
     let (mut covered, mut waiting) = (Vec::new(), false);
     while !stores.is_empty() {
-        let head = site.applied_head().await?;
-        let mut ranges = Vec::new();
+        let (mut manifests, mut ranges) = (Vec::new(), Vec::new());
         for &store in &stores {
-            let manifest = site.settled_manifest(store, request.dry_run).await?;
+            manifests.push(site.settled_manifest(store, request.dry_run).await?);
+        }
+        // In this order, the head has every position that the snapshots have.
+        let head = site.applied_head().await?;
+        for (&store, manifest) in stores.iter().zip(manifests) {
             ranges.extend(Range::of(&site, store, manifest, &head, request, closing).await?);
         }
         stores.retain(|store| ranges.iter().any(|range| range.store == *store));

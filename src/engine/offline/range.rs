@@ -1,6 +1,7 @@
 //! Which batches of a store an offline run covers, and which records those are.
 
 use super::{Covered, Method, Offline, Site};
+use crate::engine::cuts;
 use crate::error::Result;
 use crate::ledger::{Boundary, Head, Owner};
 use crate::plan::Plan;
@@ -33,8 +34,8 @@ impl Range {
         closing: bool,
     ) -> Result<Option<Self>> {
         let (plan, published, mut head) = (&site.plan.stores[store], manifest.frontier(), head.clone());
-        if closing {
-            site.close_batches(&mut head, store, published);
+        if let Some(floor) = cuts::next_floor(&head, plan).filter(|_| closing) {
+            cuts::note(&mut head, &plan.name, floor, published);
         }
         let until = request.until.map_or(Frontier::END, |time| Frontier(plan.schema.batcher.batch_of(time)));
         let to = if request.has_history() { until } else { until.min(head.complete(&plan.name, &plan.schema.batcher)) };

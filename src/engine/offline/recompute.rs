@@ -1,4 +1,4 @@
-//! Runs the topology over bounded input, into attempts.
+//! Runs the topology over bounded input.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,14 +11,14 @@ use crate::engine::stores::Target;
 use crate::error::Result;
 use crate::ledger::DeadLetter;
 use crate::plan::{Purpose, Uncached};
-use crate::time::{BatchId, Time};
+use crate::time::{BatchId, Batcher, Time};
 
 /// What a pass reads. An assignment's position is its own place in the list.
 pub(super) struct Input {
     pub sources: Vec<OpenReader>,
     pub assignments: Vec<Assignment>,
-    /// For file history, the event times that count.
-    pub times: Option<std::ops::Range<Time>>,
+    /// For file history, the store's batcher and the event times that count.
+    pub history: Option<(Batcher, std::ops::Range<Time>)>,
 }
 
 /// What a pass has read.
@@ -37,7 +37,7 @@ pub(super) async fn run(
     input: Input,
     is_new: impl Fn(&DeadLetter) -> bool,
 ) -> Result<Read> {
-    let Input { sources, assignments, times } = input;
+    let times = input.history.clone().map(|(_, times)| times);
     let summing = |attempt: &Attempt<'_>| Summing {
         purpose: Purpose::Snapshot { times: times.clone() },
         target: Target {
@@ -51,22 +51,8 @@ pub(super) async fn run(
     let stores = (0..site.plan.stores.len())
         .map(|store| attempts.iter().find(|it| it.range.store == store).map(summing))
         .collect();
-    let batcher = attempts.first().filter(|_| times.is_some()).map(|attempt| attempt.plan().schema.batcher.clone());
-    let job =
-        Job { plan: site.plan.clone(), sources, stores, last_epoch: 0, bounded: true, pass: Pass::Offline { batcher } };
-
-    let mut offsets: Vec<u64> = assignments.iter().map(|it| it.partition.offset).collect();
-    let left = |it: &Assignment| it.until.filter(|until| *until != u64::MAX).map(|until| until - it.partition.offset);
-    let mut lag: Option<u64> = assignments.iter().map(left).sum();
-    site.metrics.set_lag(lag);
-    let (mut read, mut guards) = (Read::default(), Guards::new(site.plan, site.settings, &BTreeMap::new()));
-    let Crew { control, epochs } = &mut Crew::start(job, site.settings, assignments)?;
-    while let Some(epoch) = epochs.recv().await.transpose()? {
-        guards.check(&epoch.report)?;
-        let (counts, Epoch { number, mut cells, mut report, .. }) = (epoch.counts(), epoch);
-        if report.finished {
-            control.stop();
-        }
+    let is_new = &is_new;
+    let keep = |Epoch { mut cells, mut report, .. }: Epoch| async move {
         report.dead_letters.retain(|(_, letter)| is_new(letter));
         let mut writes = Vec::new();
         for attempt in attempts {
@@ -78,16 +64,41 @@ pub(super) async fn run(
                 if totals.is_empty() { Ok(()) } else { attempt.write(totals.into()).await }
             });
         }
-        futures::future::try_join_all(writes).await?;
-        control.note_applied(number);
+        futures::future::try_join_all(writes).await.map(drop)
+    };
+    pass(site, input, stores, vec![false; site.plan.beams.len()], keep).await
+}
 
-        let mut advance = 0;
-        for progress in report.progress {
+/// Reads `input` for the given stores and beams, and hands `keep` each epoch.
+pub(super) async fn pass<F: Future<Output = Result<()>>>(
+    site: &Site<'_>,
+    Input { sources, assignments, history }: Input,
+    stores: Vec<Option<Summing>>,
+    beams: Vec<bool>,
+    keep: impl Fn(Epoch) -> F,
+) -> Result<Read> {
+    let pass = Pass::Offline { batcher: history.map(|(batcher, _)| batcher) };
+    let job = Job { plan: site.plan.clone(), sources, stores, beams, last_epoch: 0, bounded: true, pass };
+    let mut offsets: Vec<u64> = assignments.iter().map(|it| it.partition.offset).collect();
+    let left = |it: &Assignment| it.until.filter(|until| *until != u64::MAX).map(|until| until - it.partition.offset);
+    let mut lag: Option<u64> = assignments.iter().map(left).sum();
+    site.metrics.set_lag(lag);
+    let (mut read, mut guards) = (Read::default(), Guards::new(site.plan, site.settings, &BTreeMap::new()));
+    let Crew { control, epochs } = &mut Crew::start(job, site.settings, assignments)?;
+    while let Some(mut epoch) = epochs.recv().await.transpose()? {
+        guards.check(&epoch.report)?;
+        if epoch.report.finished {
+            control.stop();
+        }
+        let (number, counts, mut advance) = (epoch.number, epoch.counts(), 0);
+        for progress in epoch.report.progress.drain(..) {
             advance += progress.partition.offset
                 - std::mem::replace(&mut offsets[progress.position], progress.partition.offset);
             read.progress.insert(progress.position, progress);
         }
-        read.batches.extend(report.batches);
+        read.batches.append(&mut epoch.report.batches);
+        keep(epoch).await?;
+        control.note_applied(number);
         lag = lag.map(|lag| lag.saturating_sub(advance));
         site.metrics.count(counts, advance, lag);
     }

@@ -9,7 +9,7 @@ use futures::{TryStreamExt, future};
 
 use super::Site;
 use super::attempt::Attempt;
-use super::recompute::{self, Input};
+use super::recompute::{self, Input, Read};
 use crate::connectors::archive::ArchiveReader;
 use crate::engine::crew::{Assignment, OpenReader};
 use crate::engine::{archiver, spouts};
@@ -23,7 +23,11 @@ use crate::time::Time;
 pub(super) async fn recompute(site: &Site<'_>, head: &Head, attempts: &[Attempt<'_>]) -> Result<()> {
     let Some(attempt) = attempts.first() else { return Ok(()) };
     let (input, ends) = input(site, head, &attempt.range.marks).await?;
-    let read = recompute::run(site, attempts, input, |_| true).await?;
+    check_whole(&recompute::run(site, attempts, input, |_| true).await?, &ends)
+}
+
+/// Refuses a pass that did not find the records that were first read.
+pub(super) fn check_whole(read: &Read, ends: &[(Partition, Mark)]) -> Result<()> {
     ends.iter().enumerate().try_for_each(|(piece, (partition, end))| {
         let reached = read.progress.get(&piece).map(|at| Mark { offset: at.partition.offset, records: at.records });
         if reached == Some(*end) {
@@ -43,7 +47,7 @@ pub(super) async fn input(
     head: &Head,
     marks: &[(Mark, Mark)],
 ) -> Result<(Input, Vec<(Partition, Mark)>)> {
-    let mut input = Input { sources: Vec::new(), assignments: Vec::new(), times: None };
+    let mut input = Input { sources: Vec::new(), assignments: Vec::new(), history: None };
     let archive = archiver::existing(site.settings, head).await?.zip(head.archive.as_ref());
     if let Some((archive, _)) = archive.clone() {
         let (ledger, runtime) = (Arc::clone(site.ledger()), tokio::runtime::Handle::current());
@@ -87,6 +91,7 @@ pub(super) async fn input(
                 spout,
                 source,
                 partition,
+                committed: start.offset,
                 records,
                 until,
                 clock,
@@ -108,6 +113,9 @@ async fn open_spout(site: &Site<'_>, head: &Head, spout: usize) -> Result<Arc<dy
 
 /// A dead letter counts in no store until it is retried, whatever today's code would make of it.
 async fn dead_offsets(site: &Site<'_>, position: usize, from: u64, to: u64) -> Result<Vec<u64>> {
-    let offsets = Letters::Online(position).read(Arc::clone(site.ledger()), from).map_ok(|letter| letter.offset);
+    let offsets = Letters::Online(position)
+        .read(Arc::clone(site.ledger()), from)
+        .try_filter(|letter| future::ready(letter.store.is_none()))
+        .map_ok(|letter| letter.offset);
     offsets.try_take_while(|offset| future::ready(Ok(*offset < to))).try_collect().await
 }

@@ -57,6 +57,9 @@ impl Offline {
                 "--history needs --until TIME, the time up to which the files are whole, and cannot be folded",
             );
         }
+        if self.has_history() && self.until > Some(Time::now()) {
+            return wrong("--until is in the future, so the history cannot be whole up to it");
+        }
         let named = self.stores.iter().map(|store| plan.store(store)).collect::<Result<Vec<_>>>()?;
         let asked = (0..plan.stores.len()).filter(|store| named.is_empty() || named.contains(store));
         let (fitting, others): (Vec<_>, Vec<_>) =

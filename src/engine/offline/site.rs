@@ -5,17 +5,17 @@ use std::sync::Arc;
 use super::{Method, Offline, attempt};
 use crate::connectors::{self, Access, Database, Databases};
 use crate::engine::commit::{self, Committer};
+use crate::engine::cuts::{self, Request};
 use crate::engine::ownership::Ownership;
 use crate::engine::stores::{Stores, Target};
 use crate::error::{Error, Result};
-use crate::ledger::{Cut, Head, Ledger, Outputs};
+use crate::ledger::{Head, Ledger, Outputs};
 use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::register::Certainty;
 use crate::retry;
 use crate::settings::{Place, Settings};
 use crate::store::{Manifest, Store};
-use crate::time::{BatchId, Frontier};
 
 pub(in crate::engine) struct Site<'s> {
     pub plan: &'s Plan,
@@ -50,9 +50,9 @@ impl<'s> Site<'s> {
         (&*self.stores.places[store].1, &self.plan.stores[store].name)
     }
 
-    /// Takes the deployment over. While another owner lives, it waits or else returns `None`.
-    pub(in crate::engine) async fn claim(&self, stand_by: bool) -> Result<Option<Ownership>> {
-        let transactional = self.database.transactional.clone().filter(|_| self.stores.all_with_ledger);
+    /// Takes the deployment over. If it has an owner, this stands by or else returns `None`.
+    pub(in crate::engine) async fn claim(&self, stand_by: bool, has_beams: bool) -> Result<Option<Ownership>> {
+        let transactional = self.database.transactional.clone().filter(|_| self.stores.all_with_ledger && !has_beams);
         Ownership::claim(Arc::clone(self.ledger()), transactional, stand_by).await
     }
 
@@ -64,39 +64,62 @@ impl<'s> Site<'s> {
         self.find_head().await?.ok_or_else(|| connectors::never_run(&self.settings.deployment, &self.ledger_place))
     }
 
-    /// Does what only an owner may, if there is call for it and no run is live: creates new stores,
-    /// and closes the open batches so that a rebuild can cover them too. Returns whether a dry run
-    /// should act as if they had been closed.
+    /// Creates new stores and, for a rebuild, has the open batches closed so that it covers them
+    /// too. Returns whether a dry run should act as if they had been.
     pub(super) async fn prepare(&self, request: &Offline, stores: &[usize]) -> Result<bool> {
         let head =
             if request.has_history() { self.find_head().await?.unwrap_or_else(Head::new) } else { self.head().await? };
         let closing = request.method == Method::Rebuild && request.until.is_none();
-        let is_new = |store: &usize| !head.stores.contains_key(&self.plan.stores[*store].name);
-        if request.dry_run || !(closing || stores.iter().any(is_new)) {
-            return Ok(closing && !head.has_live_owner());
+        if request.dry_run {
+            return Ok(closing);
         }
-        let Some(ownership) = self.claim(false).await? else { return Ok(false) };
-        let close = async {
-            Committer::recover(self.plan, &self.stores, &ownership).await?;
-            for &store in stores.iter().filter(|_| closing) {
-                let published = self.manifest(store).await?.frontier();
-                ownership.update(|head| self.close_batches(head, store, published), None).await?;
-            }
-            Ok(())
-        };
-        ownership.release(ownership.keep(close).await).await.map(|()| false)
+        if stores.iter().any(|store| !head.stores.contains_key(&self.plan.stores[*store].name)) {
+            self.as_owner(|_| {}).await?;
+        }
+        if closing {
+            self.close_batches(stores).await?;
+        }
+        Ok(false)
     }
 
-    /// Has all later records of `store` join a batch that has none so far.
-    pub(super) fn close_batches(&self, head: &mut Head, store: usize, published: Frontier) {
-        let (plan, marks) = (&self.plan.stores[store], head.marks());
-        let last = plan.schema.batcher.batch_of(head.greatest_clock());
-        let Some(mark) = head.stores.get_mut(&plan.name) else { return };
-        if mark.cuts.last().is_none_or(|cut| cut.marks != marks) {
-            let floor = Frontier(BatchId(last.max(mark.floor().0).0 + 1));
-            mark.cuts.retain(|cut| cut.floor >= published);
-            mark.cuts.push(Cut { floor, marks });
+    /// Recovers and changes the head as a run would, unless a run may be alive. Says whether it did.
+    async fn as_owner(&self, change: impl FnOnce(&mut Head)) -> Result<bool> {
+        let Some(ownership) = self.claim(false, false).await? else { return Ok(false) };
+        let work = async {
+            Committer::recover(self.plan, &self.stores, None, &ownership).await?;
+            ownership.update(change, None).await
+        };
+        ownership.release(ownership.keep(work).await).await.map(|()| true)
+    }
+
+    async fn close_batches(&self, stores: &[usize]) -> Result<()> {
+        let mut request = Request::default();
+        for &store in stores {
+            request.0.push((self.store(store).1.into(), self.manifest(store).await?.frontier()));
         }
+        let cut = |head: &mut Head| {
+            for (&store, (name, published)) in stores.iter().zip(&request.0) {
+                cuts::next_floor(head, &self.plan.stores[store])
+                    .into_iter()
+                    .for_each(|floor| cuts::note(head, name, floor, *published));
+            }
+        };
+        let mut sent = None;
+        while !self.as_owner(cut).await? {
+            let head = self.head().await?;
+            match sent {
+                Some(number) if head.cut_request >= number => break,
+                _ if !head.has_live_owner() && head.owner.is_some() => {
+                    tracing::warn!(
+                        "the last run is silent, so its open batches are not rebuilt; `run` again, then rebuild once more"
+                    );
+                    break;
+                }
+                None => sent = Some(request.send(&**self.ledger(), &head).await?),
+                Some(_) => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+            }
+        }
+        Ok(())
     }
 
     /// The head, with all of its epochs applied. Anyone may apply what has been committed.

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::{Message, OwnedMessage};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
@@ -66,6 +69,34 @@ impl Topic {
         (0..self.partitions).for_each(|partition| list.add_partition_offset(&self.name, partition, offset).unwrap());
         let deleted = self.admin().delete_records(&list, &AdminOptions::new()).await.unwrap();
         deleted.elements().iter().for_each(|partition| partition.error().unwrap());
+    }
+
+    /// What a consumer that reads committed sees.
+    pub(crate) fn read_all(&self) -> Vec<OwnedMessage> {
+        let mut config = self.config();
+        let consumer: BaseConsumer = config
+            .set("group.id", "reader")
+            .set("enable.partition.eof", "true")
+            .set("fetch.wait.max.ms", "10")
+            .create()
+            .unwrap();
+        let (mut list, mut records, mut ended) = (TopicPartitionList::new(), Vec::new(), 0);
+        (0..self.partitions)
+            .for_each(|partition| list.add_partition_offset(&self.name, partition, Offset::Beginning).unwrap());
+        // A commit is acknowledged a moment before its markers reach the partitions.
+        std::thread::sleep(Duration::from_millis(300));
+        consumer.assign(&list).unwrap();
+        while ended < self.partitions {
+            match consumer.poll(PATIENCE).unwrap() {
+                Err(KafkaError::PartitionEOF(_)) => ended += 1,
+                record => records.push(record.unwrap().detach()),
+            }
+        }
+        records
+    }
+
+    pub(crate) fn payloads(&self) -> Vec<Vec<u8>> {
+        self.read_all().iter().map(|record| record.payload().unwrap().to_vec()).collect()
     }
 
     pub(crate) fn url(&self) -> String {

@@ -12,6 +12,12 @@ pub(crate) fn program(name: &str) -> Command {
     Command::new(std::path::Path::new(env!("CARGO_BIN_EXE_summerhouse")).with_file_name(name))
 }
 
+/// Has the servers script start, stop or kill something on `host`.
+pub(crate) fn servers(host: &str, secure: bool, args: [&str; 2]) {
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers/servers"));
+    Outcome::of(command.args(args).env("SERVERS_HOST", host).envs(secure.then_some(("SERVERS_SECURE", "1")))).ok();
+}
+
 pub(crate) struct Outcome {
     pub code: Option<i32>,
     pub out: String,
@@ -60,7 +66,12 @@ impl Site {
 
     pub(crate) fn spawn(&self, name: &str, args: &[&str]) -> Running {
         let log = self.path(&fresh_name());
-        let child = self.command(name, args).stdin(Stdio::piped()).stderr(std::fs::File::create(&log).unwrap()).spawn();
+        let child = self
+            .command(name, args)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(std::fs::File::create(&log).unwrap())
+            .spawn();
         Running { child: child.unwrap(), log }
     }
 }

@@ -1,0 +1,260 @@
+//! Events into rows, rolled up on the map side.
+//!
+//! Until it is finished, a row's key is the start of its JSON, with its time and dimensions, and
+//! its payload is its partial metrics. Rows with one key roll up, and so share a partition.
+
+use std::io::Write;
+
+use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
+use sonic_rs::{JsonContainerTrait, JsonValueTrait, Object, Value};
+
+use super::datasource::{Aggregator, Druid, Kind, Number, Operation, TimeFormat};
+use super::json::{PARTIAL, TIME};
+use crate::beam::{Message, Messages};
+use crate::error::{Error, Result};
+use crate::plan::check_size;
+use crate::time::Time;
+
+/// Room for one metric's name and value in a finished row.
+const METRIC_BYTES: usize = 48;
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+enum Partial {
+    Absent,
+    Long(i64),
+    Double(f64),
+}
+
+impl Partial {
+    /// Reads a number as Druid does: from text too, and with a fraction cut off for a long.
+    fn read(value: Option<&Value>, number: Number, field: &str) -> Result<Self, String> {
+        let Some(value) = value.filter(|value| !value.is_null()) else { return Ok(Self::Absent) };
+        let whole = value.as_i64().or(value.as_bool().map(i64::from)).or_else(|| value.as_str()?.parse().ok());
+        let real = || {
+            whole
+                .map(|whole| whole as f64)
+                .or(value.as_f64())
+                .or_else(|| value.as_str()?.parse().ok())
+                .filter(|real| real.is_finite())
+        };
+        match number {
+            Number::Long => whole
+                .or_else(|| real().filter(|real| real.abs() < i64::MAX as f64).map(|real| real as i64))
+                .map(Self::Long),
+            Number::Double => real().map(Self::Double),
+        }
+        .ok_or_else(|| format!("`{field}` is not a {}", number.name()))
+    }
+
+    /// `None` if the sum does not fit, so that the rows must stay apart.
+    fn combine(self, other: Self, aggregator: &Aggregator) -> Option<Self> {
+        let operation = if let Kind::Number(_, operation) = aggregator.kind { operation } else { Operation::Sum };
+        Some(match (self, other, operation) {
+            (Self::Long(a), Self::Long(b), Operation::Sum) => Self::Long(a.checked_add(b)?),
+            (Self::Long(a), Self::Long(b), Operation::Min) => Self::Long(a.min(b)),
+            (Self::Long(a), Self::Long(b), Operation::Max) => Self::Long(a.max(b)),
+            (Self::Double(a), Self::Double(b), Operation::Sum) => {
+                Self::Double(Some(a + b).filter(|sum| sum.is_finite())?)
+            }
+            (Self::Double(a), Self::Double(b), Operation::Min) => Self::Double(a.min(b)),
+            (Self::Double(a), Self::Double(b), Operation::Max) => Self::Double(a.max(b)),
+            (Self::Absent, only, _) | (only, ..) => only,
+        })
+    }
+}
+
+impl TimeFormat {
+    fn read(self, value: &Value) -> Option<Time> {
+        let scaled = |times: i64, over: i64| match value.as_i64().or_else(|| value.as_str()?.parse().ok()) {
+            Some(whole) => whole.checked_mul(times).map(|scaled| scaled.div_euclid(over)),
+            None => value.as_f64().map(|real| (real * times as f64 / over as f64).floor() as i64),
+        };
+        let millis = match self {
+            Self::Auto => scaled(1, 1).or_else(|| value.as_str()?.parse().ok().map(Time::millis)),
+            Self::Posix => scaled(1000, 1),
+            Self::Micro => scaled(1, 1000),
+            Self::Nano => scaled(1, 1_000_000),
+            Self::Pattern(pattern) => {
+                let mut parts = jiff::fmt::strtime::parse(pattern, value.as_str()?).ok()?;
+                parts.set_offset(parts.offset().or(Some(jiff::tz::Offset::UTC)));
+                parts.to_timestamp().ok().map(jiff::Timestamp::as_millisecond)
+            }
+        };
+        Time::from_millis(millis?).ok()
+    }
+}
+
+pub(super) fn parse_object(json: &[u8]) -> Result<Object, String> {
+    sonic_rs::from_slice::<Value>(json)
+        .ok()
+        .and_then(Value::into_object)
+        .ok_or_else(|| "a Druid row must be a JSON object".into())
+}
+
+/// A delta's fields: those of its key and value where they are structs, and else `key` and `value`.
+pub(super) fn flatten(delta: &Object) -> Object {
+    let mut fields = Object::new();
+    for (name, value) in delta.iter().filter(|(name, _)| *name != "window") {
+        match value.as_object() {
+            Some(parts) => parts.iter().for_each(|(name, part)| _ = fields.insert(name, part.clone())),
+            None => _ = fields.insert(name, value.clone()),
+        }
+    }
+    fields
+}
+
+impl Druid {
+    /// Adds the unfinished row of an event whose own time is `millis`.
+    pub(super) fn row(
+        &self,
+        event: &Object,
+        millis: i64,
+        watermark: Option<Time>,
+        out: &mut Messages,
+    ) -> Result<(), String> {
+        let time = self.time_of(event, millis, watermark)?;
+        let floor = self.query_granularity.floor(time);
+        // Aggregators such as `first` need the exact time.
+        let mut key = Vec::with_capacity(256);
+        let _ = write!(key, r#"{{"{TIME}":{}"#, if self.rolls_up_early() { floor } else { time }.millis());
+        self.write_fields(event, &mut key)?;
+        let partial = |aggregator: &Aggregator| match aggregator.kind {
+            Kind::Count => Ok(Partial::Long(1)),
+            Kind::Number(number, _) => Partial::read(event.get(&aggregator.field), number, &aggregator.field),
+            Kind::Native(_) => Ok(Partial::Absent),
+        };
+        let partials = self.aggregators.iter().map(partial).collect::<Result<Vec<_>, _>>()?;
+        check_size(key.len() + self.aggregators.iter().map(|it| it.name.len() + METRIC_BYTES).sum::<usize>())?;
+        let payload = postcard::to_stdvec(&partials).map_err(|error| error.to_string())?;
+        out.push(&Message { millis: floor.millis(), key: Some(&key), payload: &payload, ..Message::default() });
+        Ok(())
+    }
+
+    fn time_of(&self, event: &Object, millis: i64, watermark: Option<Time>) -> Result<Time, String> {
+        let time = match &self.timestamp {
+            Some((field, format)) => event
+                .get(field)
+                .and_then(|value| format.read(value))
+                .ok_or_else(|| format!("`{field}` is not a time in the format {format:?}"))?,
+            None => Time::from_millis(millis).map_err(|_| "the time at which the record was read is not known")?,
+        };
+        let Some((period, watermark)) = self.window_period.zip(watermark) else { return Ok(time) };
+        let beyond = |earlier: Time, later: Time| {
+            u128::try_from(later.millis() - earlier.millis()).is_ok_and(|gap| gap > period.as_millis())
+        };
+        if beyond(time, watermark) {
+            return Err(format!("outside the window period: {time} is too late for the watermark {watermark}"));
+        }
+        if beyond(watermark, time) && beyond(Time::now(), time) {
+            return Err(format!("outside the window period: {time} is too far in the future"));
+        }
+        Ok(time)
+    }
+
+    /// Writes the fields that Druid reads itself, in an order that does not depend on the event's.
+    fn write_fields(&self, event: &Object, out: &mut Vec<u8>) -> Result<(), String> {
+        for dimension in &self.dimensions {
+            dimension
+                .number
+                .map(|number| Partial::read(event.get(&dimension.name), number, &dimension.name))
+                .transpose()?;
+        }
+        for coordinate in self.spatial.iter().flat_map(|(_, coordinates)| coordinates) {
+            Partial::read(event.get(coordinate), Number::Double, coordinate)?;
+        }
+        let whole = self.aggregators.iter().any(|it| matches!(it.kind, Kind::Native(_)));
+        let wanted = |name: &str| {
+            let listed = || {
+                self.dimensions.iter().any(|it| it.name == name)
+                    || self.spatial.iter().any(|(_, fields)| fields.iter().any(|it| it == name))
+            };
+            whole || listed() || (self.exclusions.is_some() && self.excluded_fields().all(|field| field != name))
+        };
+        let mut fields: Vec<_> =
+            event.iter().filter(|(name, value)| !value.is_null() && *name != TIME && wanted(name)).collect();
+        fields.sort_by_key(|(name, _)| *name);
+        fields
+            .into_iter()
+            .try_for_each(|(name, value)| write_field(out, name, value))
+            .map_err(|error| error.to_string())
+    }
+
+    pub(super) fn combine_rows(&self, messages: Messages) -> Result<Messages> {
+        if !self.rolls_up_early() {
+            return Ok(messages);
+        }
+        let (mut rows, mut by_key) = (Vec::<(Message, Vec<Partial>)>::new(), HashMap::<_, usize>::new());
+        for message in messages.iter() {
+            let message = message?;
+            let partials: Vec<Partial> = postcard::from_bytes(message.payload).map_err(Error::worker)?;
+            let combine = |row: usize| {
+                let pairs = rows[row].1.iter().zip(&partials).zip(&self.aggregators);
+                pairs
+                    .map(|((a, b), aggregator)| a.combine(*b, aggregator))
+                    .collect::<Option<Vec<_>>>()
+                    .map(|sums| (row, sums))
+            };
+            match by_key.get(&message.key).copied().and_then(combine) {
+                Some((row, sums)) => rows[row].1 = sums,
+                None => {
+                    by_key.insert(message.key, rows.len());
+                    rows.push((message, partials));
+                }
+            }
+        }
+        let mut out = Messages::default();
+        for (message, partials) in rows {
+            out.push(&Message { payload: &postcard::to_stdvec(&partials).map_err(Error::worker)?, ..message });
+        }
+        Ok(out)
+    }
+
+    pub(super) fn finish_rows(&self, messages: &Messages) -> Result<Messages> {
+        let (mut out, mut row) = (Messages::default(), Vec::new());
+        let fields: Vec<String> = self.aggregators.iter().map(|it| format!("{PARTIAL}{}", it.name)).collect();
+        for message in messages.iter() {
+            let message = message?;
+            let (start, partials): (_, Vec<Partial>) =
+                (message.key.unwrap_or_default(), postcard::from_bytes(message.payload).map_err(Error::worker)?);
+            row.clear();
+            row.extend_from_slice(start);
+            for (field, partial) in fields.iter().zip(partials) {
+                match partial {
+                    Partial::Absent => Ok(()),
+                    Partial::Long(number) => write_field(&mut row, field, &number),
+                    Partial::Double(number) => write_field(&mut row, field, &number),
+                }
+                .map_err(Error::worker)?;
+            }
+            row.push(b'}');
+            let key = self.partition_key(message.millis, start).to_be_bytes();
+            out.push(&Message { key: Some(&key), payload: &row, ..message });
+        }
+        Ok(out)
+    }
+
+    /// A hash of the row's rounded time and its dimensions.
+    fn partition_key(&self, millis: i64, start: &[u8]) -> u64 {
+        let hash = |bytes: &[u8]| xxhash_rust::xxh3::xxh3_64_with_seed(bytes, millis as u64);
+        if self.rolls_up_early() {
+            return hash(start);
+        }
+        // The row has its exact time, and maybe fields that are not dimensions.
+        let row = parse_object(&[start, b"}"].concat()).unwrap_or_default();
+        let is_dimension = |name: &str| match self.exclusions {
+            Some(_) => name != TIME && self.excluded_fields().all(|field| field != name),
+            None => self.dimensions.iter().any(|it| it.name == name),
+        };
+        row.iter()
+            .filter(|(name, _)| is_dimension(name))
+            .fold(hash(&[]), |sum, field| sum.wrapping_add(hash(&sonic_rs::to_vec(&field).unwrap_or_default())))
+    }
+}
+
+fn write_field(out: &mut Vec<u8>, name: &str, value: &impl Serialize) -> sonic_rs::Result<()> {
+    out.push(b',');
+    sonic_rs::to_writer(&mut *out, name)?;
+    out.push(b':');
+    sonic_rs::to_writer(out, value)
+}

@@ -1,0 +1,180 @@
+//! Writing events and deltas to beams.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Draft, Stream};
+use crate::beam::{Beam, Message};
+use crate::connectors::druid::Druid;
+use crate::connectors::{Custom, Plain};
+use crate::error::Result;
+use crate::plan::{BeamPlan, Outlet, graph};
+
+/// Appends something of an event to a buffer.
+type Part<'a, T> = Arc<dyn Fn(&T, &mut Vec<u8>) + Send + Sync + 'a>;
+
+/// A declared beam, waiting for the stream of `T` that is written to it.
+///
+/// By default each event is written as JSON, to the Kafka topic or the folder that the beam is bound to.
+///
+/// ```
+/// # use summerhouse::*;
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Click<'a> { user: &'a str, page: &'a str, at: Time }
+///
+/// Plan::new(|t| {
+///     let checkouts = t.spout("clicks", json(|click: &Click| click.at)).filter(|click| click.page == "checkout");
+///     checkouts.write(t.beam("checkouts").key(|click: &Click| click.user).header("source", |_| "web"));
+/// })?;
+/// # Ok::<(), Error>(())
+/// ```
+#[must_use = "pass the beam to `write`"]
+pub struct BeamSpec<'a, T> {
+    step: usize,
+    outlet: Arc<dyn Outlet>,
+    optional: bool,
+    key: Option<Part<'a, T>>,
+    headers: Vec<(String, Part<'a, T>)>,
+    payload: Option<Part<'a, T>>,
+    topology: PhantomData<fn(&'a ()) -> &'a ()>,
+}
+
+fn part<'a, T, B: AsRef<[u8]>>(of: impl Fn(&T) -> B + Send + Sync + 'static) -> Part<'a, T> {
+    Arc::new(move |event, out| out.extend_from_slice(of(event).as_ref()))
+}
+
+impl<'a, T> BeamSpec<'a, T> {
+    pub(super) fn new(step: usize) -> Self {
+        Self {
+            step,
+            outlet: Arc::new(Plain),
+            optional: false,
+            key: None,
+            headers: Vec::new(),
+            payload: None,
+            topology: PhantomData,
+        }
+    }
+
+    /// Lets the topology run with the beam unbound, as long as it has never been bound.
+    pub fn optional(self) -> Self {
+        Self { optional: true, ..self }
+    }
+
+    /// Gives each message a key. On Kafka it chooses the partition that Java's client would.
+    pub fn key<B: AsRef<[u8]>>(self, key: impl Fn(&T) -> B + Send + Sync + 'static) -> Self {
+        Self { key: Some(part(key)), ..self }
+    }
+
+    /// Gives each message a header.
+    pub fn header<B: AsRef<[u8]>>(mut self, name: &str, value: impl Fn(&T) -> B + Send + Sync + 'static) -> Self {
+        self.headers.push((name.into(), part(value)));
+        self
+    }
+
+    /// Writes these bytes in place of the event's JSON.
+    pub fn payload<B: AsRef<[u8]>>(self, payload: impl Fn(&T) -> B + Send + Sync + 'static) -> Self {
+        Self { payload: Some(part(payload)), ..self }
+    }
+
+    /// Makes the events rows of a Druid datasource.
+    pub fn druid(self, datasource: Druid) -> Self {
+        self.through(datasource)
+    }
+
+    /// Writes to a [`Beam`] of your own, which needs no binding.
+    pub fn custom<B: Beam + 'static>(self, open: impl Fn() -> Result<B> + Send + Sync + 'static) -> Self {
+        self.through(Custom(Box::new(move || Ok(Box::new(open()?)))))
+    }
+
+    fn through(self, outlet: impl Outlet) -> Self {
+        Self { outlet: Arc::new(outlet), ..self }
+    }
+
+    /// Adds the beam to the plan, after the step `input`, and returns its place there.
+    fn declare(&self, draft: &RefCell<Draft>, input: usize, deltas_of: Option<usize>) -> usize {
+        let draft = &mut *draft.borrow_mut();
+        let (spouts, step) = (graph::spouts_of(&draft.steps, input), &mut draft.steps[self.step]);
+        step.inputs.push(input);
+        let notes = [(deltas_of.is_some(), ", deltas"), (self.optional, ", optional")]
+            .map(|(holds, note)| if holds { note } else { "" });
+        step.detail = self.outlet.describe() + &notes.concat();
+        step.problem = self.outlet.problem(deltas_of.is_some());
+        if deltas_of.is_some() && (self.key.is_some() || self.payload.is_some() || !self.headers.is_empty()) {
+            step.problem = Some("deltas have their own key and payload, and no headers".into());
+        }
+        let (name, outlet) = (step.name.clone(), Arc::clone(&self.outlet));
+        draft.beams.push(BeamPlan { name, outlet, optional: self.optional, deltas_of, spouts });
+        draft.beams.len() - 1
+    }
+}
+
+impl<'a, T: Serialize + 'a> Stream<'a, T> {
+    /// Writes each event to `beam`, exactly once.
+    pub fn write(self, beam: BeamSpec<'a, T>) {
+        let index = beam.declare(&self.draft, self.step, None);
+        let beam = Arc::new(beam);
+        self.node.connect(move |wiring| {
+            let (outbox, beam, mut buffers) =
+                (wiring.outbox(index), Arc::clone(&beam), vec![Vec::new(); 2 + beam.headers.len()]);
+            Box::new(move |context, event| {
+                let outbox = &mut *outbox.borrow_mut();
+                let ([key, payload, values @ ..], true) = (&mut buffers[..], outbox.active) else { return Ok(()) };
+                let fill = |part: Option<&Part<'a, T>>, buffer: &mut Vec<u8>| {
+                    buffer.clear();
+                    part.inspect(|part| part(&event, buffer)).is_some()
+                };
+                if !fill(beam.payload.as_ref(), payload) {
+                    sonic_rs::to_writer(&mut *payload, &event).map_err(|error| outbox.reject(error))?;
+                }
+                let key = fill(beam.key.as_ref(), key).then_some(&key[..]);
+                let headers = beam
+                    .headers
+                    .iter()
+                    .zip(values)
+                    .map(|((name, part), value)| (name.as_bytes(), fill(Some(part), value).then_some(&value[..])));
+                outbox.stage(context, Message { key, headers: headers.collect(), payload, ..Message::default() })
+            })
+        });
+    }
+}
+
+/// A stream that has been summed into a store.
+pub struct Summed<'a> {
+    pub(super) draft: Rc<RefCell<Draft>>,
+    pub(super) step: usize,
+    pub(super) store: usize,
+    pub(super) topology: PhantomData<fn(&'a ()) -> &'a ()>,
+}
+
+/// What each epoch adds to a store's totals. How they are split is arbitrary: only their sum means
+/// anything, and it equals the total.
+#[must_use = "deltas do nothing until they are written to a beam"]
+pub struct Deltas<'s, 'a>(&'s Summed<'a>);
+
+impl<'a> Summed<'a> {
+    /// The changes to the store.
+    pub fn deltas(&self) -> Deltas<'_, 'a> {
+        Deltas(self)
+    }
+}
+
+impl<'a> Deltas<'_, 'a> {
+    /// Writes each delta to `beam` exactly once, as JSON in the form that `get` prints, under its key.
+    ///
+    /// ```
+    /// # use summerhouse::*;
+    /// Plan::new(|t| {
+    ///     let words = t.spout("lines", text()).flat_map(str::split_whitespace).map(|word| (word, 1u64));
+    ///     words.sum_by_key(t.store("counts", Batcher::hours(1))).deltas().write(t.beam("changes"));
+    /// })?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn write(self, beam: BeamSpec<'a, ()>) {
+        beam.declare(&self.0.draft, self.0.step, Some(self.0.store));
+    }
+}
