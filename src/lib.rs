@@ -78,3 +78,11 @@ fn fresh_id() -> i64 {
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
     ((high ^ low) >> 1) as i64
 }
+
+/// The examples in the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/topologies.md")]
+#[doc = include_str!("../docs/reading.md")]
+#[doc = include_str!("../docs/beams.md")]
+mod manual {}

@@ -80,7 +80,8 @@ impl SenderBuilder {
         Self { memory: bytes.max(1 << 20), ..self }
     }
 
-    /// Opens the beam at `url`, and takes over from any earlier sender of the same name.
+    /// Opens the beam at `url`, after any earlier sender of the same name. If that one still writes,
+    /// whichever of the two writes second fails.
     ///
     /// # Errors
     /// If the URL or the datasource is wrong, or a server does not answer within 10 s.
@@ -94,7 +95,7 @@ impl SenderBuilder {
             registers: None,
         })?;
         let feeder = Feeder::new(&self.name, beam, settings.connect_timeout).await?;
-        let inherited = feeder.receipt().await?.flatten();
+        let inherited = feeder.receipt(settings.connect_timeout).await?.flatten();
         let ((requests, queue), room) = (mpsc::unbounded_channel(), Arc::new(Semaphore::new(self.memory as usize)));
         let (outbox, last) = (Outbox::new(&self.name, &self.outlet), inherited.map_or(0, |receipt| receipt.epoch));
         let writer = Writer {
@@ -102,7 +103,7 @@ impl SenderBuilder {
             inherited,
             id: crate::fresh_id(),
             last,
-            numbered: None,
+            numbered: inherited.map(|receipt| receipt.writer >= 0),
             outbox,
             waiting: Vec::new(),
             failure: None,
@@ -219,7 +220,7 @@ struct Writer {
     id: i64,
     /// The epoch that the open batch has reached.
     last: u64,
-    /// Whether events come with numbers, once the first has come.
+    /// Whether events come with numbers, once the first has come. The sign of a receipt's writer says so too.
     numbered: Option<bool>,
     outbox: Outbox,
     waiting: Vec<(oneshot::Sender<Fate>, Fate, OwnedSemaphorePermit)>,
@@ -266,7 +267,7 @@ impl Writer {
     /// The fate that the event has once its batch is written.
     fn take(&mut self, sequence: Option<u64>, time: Time, json: &[u8]) -> Fate {
         if *self.numbered.get_or_insert(sequence.is_some()) != sequence.is_some() {
-            return Fate::Rejected("a sender's events must all be numbered, or none".into());
+            return Fate::Rejected("the events of one sender name must all be numbered, or none".into());
         }
         match sequence.unwrap_or(self.last).checked_add(1) {
             None => Fate::Rejected("the sequence number is too large".into()),
@@ -289,7 +290,14 @@ impl Writer {
             (None, Ok((messages, _))) if messages.is_empty() => Ok(()),
             (None, Ok((messages, _))) => {
                 self.feeder
-                    .write(&[messages].into(), Receipt { writer: self.id, epoch: self.last }, self.inherited)
+                    .write(
+                        &[messages].into(),
+                        Receipt {
+                            writer: if self.numbered == Some(true) { self.id } else { !self.id },
+                            epoch: self.last,
+                        },
+                        self.inherited,
+                    )
                     .await
             }
         };

@@ -28,8 +28,8 @@ impl Feeder {
     }
 
     /// The last receipt, or `None` from a beam that keeps none.
-    pub(crate) async fn receipt(&self) -> Result<Option<Option<Receipt>>> {
-        retry::forever(|| async {
+    pub(crate) async fn receipt(&self, patience: Duration) -> Result<Option<Option<Receipt>>> {
+        retry::within(patience, || async {
             let mut state = self.state.lock().await;
             let last = state.open().await?;
             Ok((!state.beam.is_idempotent()).then_some(last))

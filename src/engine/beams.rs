@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -73,7 +74,7 @@ impl Beams {
         for (beam, feeder) in plan.beams.iter().zip(&self.feeders) {
             check(beam, feeder.is_some(), head)?;
             let Some(feeder) = feeder else { continue };
-            match feeder.receipt().await?.flatten() {
+            match feeder.receipt(Duration::MAX).await?.flatten() {
                 Some(last) if last.writer != head.ledger => return Err(feeder.taken()),
                 Some(last) if last.epoch > head.epoch => {
                     return Err(out_of_step(&beam.name, last.epoch, "ahead of", head.epoch));
@@ -93,8 +94,10 @@ impl Beams {
     /// Refuses a beam that lacks what was written to it.
     pub(super) async fn check_not_behind(&self, head: &Head) -> Result<()> {
         for feeder in self.all() {
-            let (written, due) =
-                (feeder.receipt().await?.map(|last| last.map_or(0, |last| last.epoch)), head.beams[&feeder.name].epoch);
+            let (written, due) = (
+                feeder.receipt(Duration::MAX).await?.map(|last| last.map_or(0, |last| last.epoch)),
+                head.beams[&feeder.name].epoch,
+            );
             if let Some(written) = written.filter(|written| *written < due) {
                 return Err(out_of_step(&feeder.name, written, "behind", due));
             }

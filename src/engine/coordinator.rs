@@ -180,7 +180,7 @@ impl Coordinator<'_> {
     }
 
     async fn discover(&self, reading: &mut Reading<'_>, survey: Survey) -> Result<Vec<Assignment>> {
-        let (assignments, ownership) = (reading.discover(survey), self.committer.ownership);
+        let (assignments, ownership) = (reading.discover(survey)?, self.committer.ownership);
         // Where a partition begins is decided once, even if no record follows.
         if reading.is_wider_than(&ownership.head().await) {
             ownership.update(|head| reading.copy_to(head), None).await?;

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use super::crew::{Assignment, LeastClocks, Progress, Report};
 use super::guard::Guards;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ledger::{Head, Position};
 use crate::plan::Plan;
 use crate::settings::Settings;
@@ -34,7 +34,8 @@ impl<'r> Reading<'r> {
     }
 
     /// Takes note of each spout's partitions, and returns those that nobody is reading yet.
-    pub(super) fn discover(&mut self, survey: Vec<Vec<Partition>>) -> Vec<Assignment> {
+    pub(super) fn discover(&mut self, survey: Vec<Vec<Partition>>) -> Result<Vec<Assignment>> {
+        self.check_not_renamed(&survey)?;
         let (head, mut assignments) = (&mut self.head, Vec::new());
         let name_of =
             |spout: &str, partition: &Partition| (spout.to_owned(), partition.source.clone(), partition.number);
@@ -68,7 +69,25 @@ impl<'r> Reading<'r> {
                 }
             }
         }
-        assignments
+        Ok(assignments)
+    }
+
+    /// Under a new name, a spout would count its input again.
+    fn check_not_renamed(&self, survey: &[Vec<Partition>]) -> Result<()> {
+        let dropped = self.head.positions.iter().filter(|at| at.records > 0 && self.plan.spout(&at.spout).is_err());
+        let dropped: BTreeMap<_, _> = dropped.map(|at| (&at.partition.source, &at.spout)).collect();
+        let new = self.plan.spouts.iter().zip(survey).filter(|(spout, _)| !self.head.tallies.contains_key(&spout.name));
+        for (spout, partitions) in new {
+            if let Some((source, old)) =
+                partitions.iter().find_map(|partition| dropped.get_key_value(&partition.source))
+            {
+                return Err(Error::Mismatch(format!(
+                    "spout `{}` would count {source} again, which was read as spout `{old}`; keep that name, or use another --deployment",
+                    spout.name
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Moves the positions past an epoch, and returns by how many offsets.

@@ -190,7 +190,11 @@ impl Pipeline {
             for delta in parts.iter().flat_map(Cells::iter) {
                 let delta = delta?;
                 let row = plan.row(delta.key, delta.window, delta.value)?;
-                let time = row.window.unwrap_or_else(|| plan.schema.batcher.start_of(delta.batch));
+                let start = || {
+                    Some(plan.schema.batcher.start_of(delta.batch))
+                        .filter(|start| ![Time::MIN, Time::MAX].contains(start))
+                };
+                let time = row.window.or_else(start).unwrap_or(self.context.now);
                 let message = Message {
                     millis: time.millis(),
                     key: Some(row.key.as_bytes()),

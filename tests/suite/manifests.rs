@@ -72,6 +72,17 @@ async fn a_store_and_its_ledger_belong_together(site: Site) {
     assert_fails(finish(&other_store).await, "is not the one that the ledger has written to");
 }
 
+#[tokio::test]
+async fn a_renamed_spout_is_refused() {
+    let site = Site::embedded();
+    site.append("in", "a\n");
+    site.run(&wordcount()).await.unwrap();
+    let renamed = Plan::new(|t| {
+        _ = t.spout("text", text()).map(|line| (line, 1u64)).sum_by_key(t.store("counts", Batcher::hours(1)))
+    });
+    assert_fails(site.run(&renamed.unwrap()).await, "which was read as spout `lines`");
+}
+
 pub(crate) fn with_second_store(starts_now: bool) -> Plan {
     Plan::new(|t| {
         let words = t.spout("lines", text()).flat_map(str::split_whitespace).map(|word| (word, 1u64));

@@ -10,7 +10,7 @@ use super::config::Config;
 use super::datasource::Druid;
 use super::replace::Replacer;
 use super::rows;
-use super::supervisor::{Offsets, Supervisor};
+use super::supervisor::{self, Offsets, Supervisor};
 use crate::beam::{Beam, Message, Messages, Receipt};
 use crate::connectors::Plain;
 use crate::connectors::kafka::{KafkaBeam, Topics};
@@ -99,7 +99,7 @@ impl DruidBeam {
         }
         tracing::info!("rolling {} over to its new spec", self.config.overlord.place);
         let suspended = supervisor.current().await?.is_some_and(|now| now["suspended"] == true);
-        supervisor.submit(wanted, suspended).await
+        supervisor.submit(supervisor::with_old_partials_excluded(wanted, &current), suspended).await
     }
 
     async fn ends(&self) -> Result<Offsets> {

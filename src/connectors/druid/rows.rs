@@ -93,11 +93,17 @@ pub(super) fn parse_object(json: &[u8]) -> Result<Object, String> {
 }
 
 /// A delta's fields: those of its key and value where they are structs, and else `key` and `value`.
+/// A field that both have is `value.NAME` in the value.
 pub(super) fn flatten(delta: &Object) -> Object {
     let mut fields = Object::new();
     for (name, value) in delta.iter().filter(|(name, _)| *name != "window") {
         match value.as_object() {
-            Some(parts) => parts.iter().for_each(|(name, part)| _ = fields.insert(name, part.clone())),
+            Some(parts) => {
+                for (field, part) in parts.iter() {
+                    let field = if fields.contains_key(&field) { format!("{name}.{field}") } else { field.into() };
+                    fields.insert(&field, part.clone());
+                }
+            }
             None => _ = fields.insert(name, value.clone()),
         }
     }

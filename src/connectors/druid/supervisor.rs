@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::config::Config;
 use super::datasource::Druid;
+use super::json::PARTIAL;
 use super::overlord::Reply;
 use crate::error::{Error, Result};
 use crate::retry;
@@ -188,6 +189,17 @@ impl Supervisor<'_> {
         ];
         Ok(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())
     }
+}
+
+/// Rows that were made for `old` may still be on their way, and their metrics must not become dimensions.
+pub(super) fn with_old_partials_excluded(mut spec: Value, old: &Value) -> Value {
+    let partials =
+        old["spec"]["dataSchema"]["metricsSpec"].as_array().into_iter().flatten().map(|metric| &metric["fieldName"]);
+    if let Some(Value::Array(exclusions)) = spec.pointer_mut("/spec/dataSchema/dimensionsSpec/dimensionExclusions") {
+        exclusions
+            .extend(partials.filter(|field| field.as_str().is_some_and(|name| name.starts_with(PARTIAL))).cloned());
+    }
+    spec
 }
 
 fn hex(bytes: &[u8]) -> String {

@@ -25,7 +25,7 @@ const OLD_MILLIS: i64 = 60_000;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct State {
     receipt: Receipt,
-    /// The epoch that the last file is named after.
+    /// The last file's number.
     file: u64,
     length: u64,
     began: Time,
@@ -48,8 +48,8 @@ impl FileBeam {
         self.folder.join(format!(".{}.{ending}", self.stem))
     }
 
-    fn file(&self, epoch: u64, ending: &str) -> PathBuf {
-        self.folder.join(format!("{}.{epoch:012}.{ending}", self.stem))
+    fn file(&self, number: u64, ending: &str) -> PathBuf {
+        self.folder.join(format!("{}.{number:08}.{ending}", self.stem))
     }
 
     fn refuse(&self, error: io::Error) -> Error {
@@ -95,7 +95,7 @@ impl FileBeam {
     }
 
     fn append(&self, state: Option<State>, batch: &[Messages], receipt: Receipt) -> io::Result<()> {
-        let fresh = State { receipt, file: receipt.epoch, length: 0, began: Time::now() };
+        let fresh = State { receipt, file: state.map_or(1, |last| last.file + 1), length: 0, began: Time::now() };
         let state = self.roll(state, false)?.unwrap_or(fresh);
         let mut file = File::options().write(true).create(true).truncate(false).open(self.file(state.file, "part"))?;
         file.seek(SeekFrom::Start(state.length))?;

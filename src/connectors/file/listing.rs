@@ -71,9 +71,9 @@ pub(super) fn list(pattern: &Path) -> Result<Vec<Listed>> {
     Ok(files)
 }
 
-/// Hidden files are not input, and neither is an embedded store that lies in the folder.
+/// Hidden and unfinished files are not input, and neither is an embedded store that lies in the folder.
 fn is_input(name: &str) -> bool {
-    !name.starts_with('.') && ![".sqlite", ".sqlite-wal", ".sqlite-shm"].iter().any(|end| name.ends_with(end))
+    !name.starts_with('.') && ![".sqlite", ".sqlite-wal", ".sqlite-shm", ".part"].iter().any(|end| name.ends_with(end))
 }
 
 /// Whether a process that we can see has `file` open for writing.

@@ -6,7 +6,7 @@ use crate::ledger::{Boundary, DeadLetter, Recorder};
 use crate::plan::Pipeline;
 use crate::spout::{Pace, Partition, Record};
 use crate::store::Mark;
-use crate::time::Time;
+use crate::time::{Batcher, Time};
 
 /// How much of a dead letter's payload and reason is kept. Cassandra takes 16 MiB in one write.
 const LONGEST_PAYLOAD: usize = 8 << 20;
@@ -85,7 +85,9 @@ impl Track {
         if self.clock >= self.next_batch {
             let (position, clock) = (self.reported.position, self.clock);
             report.boundaries.push(Boundary { position, mark: Mark { offset, records: self.records }, clock });
-            let batchers = job.plan.stores.iter().map(|store| &store.schema.batcher);
+            // Re-ingestion looks for the start of an hour.
+            let hourly = job.plan.beams.iter().any(|beam| beam.outlet.is_replaceable()).then(|| Batcher::hours(1));
+            let batchers = job.plan.stores.iter().map(|store| &store.schema.batcher).chain(&hourly);
             self.next_batch =
                 batchers.map(|batcher| batcher.span_of(batcher.batch_of(clock)).end).min().unwrap_or(Time::MAX);
         }

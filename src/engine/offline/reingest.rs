@@ -14,13 +14,13 @@ use crate::connectors::{Access, Databases};
 use crate::engine::beams;
 use crate::engine::crew::Epoch;
 use crate::error::{Error, Result};
-use crate::ledger::{Head, Onset};
+use crate::ledger::{Boundary, Head, Onset};
 use crate::metrics::Metrics;
 use crate::plan::{BeamPlan, Plan};
 use crate::retry;
 use crate::settings::Settings;
 use crate::store::Mark;
-use crate::time::Time;
+use crate::time::{Time, Tumbling};
 
 /// What a re-ingestion did.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -60,7 +60,7 @@ pub(crate) async fn replace_beam(
     let keep = |epoch: Epoch| {
         let kept = match epoch.report.dead_letters.first() {
             Some((_, letter)) => Err(Error::Mismatch(format!(
-                "this code fails on offset {} of {}, which Druid has, so replacing would lose it: {}",
+                "this code fails on offset {} of {}, which the run counted, so replacing might lose it: {}",
                 letter.offset, letter.source, letter.reason
             ))),
             None => Messages::all(&epoch.report.messages[index])
@@ -103,9 +103,12 @@ async fn marks(site: &Site<'_>, beam: &BeamPlan, head: &Head, times: &Range<Time
     // Without a row to go by, or for times from before the beam began, all input is read.
     let predates = head.beams[&beam.name].began.is_some_and(|clock| times.start <= clock);
     let starts = onset.filter(|_| !predates).map(|onset| onset.marks).unwrap_or_default();
-    let range = |(position, at): (usize, &crate::ledger::Position)| match beam.spouts.contains(&at.spout) {
-        true => (head.mark_among(&starts, position).min(at.mark()), at.mark()),
-        false => (at.mark(), at.mark()),
-    };
-    Ok(head.positions.iter().enumerate().map(range).collect())
+    let (hour, mut marks) = (Tumbling::hours(1).start_of(times.start), Vec::new());
+    for (position, at) in head.positions.iter().enumerate() {
+        // Events that the old code filtered out may come before its first row.
+        let reached = retry::forever(|| Boundary::find(&**site.ledger(), position, hour)).await?;
+        let start = reached.into_iter().fold(head.mark_among(&starts, position).min(at.mark()), Mark::min);
+        marks.push((if beam.spouts.contains(&at.spout) { start } else { at.mark() }, at.mark()));
+    }
+    Ok(marks)
 }

@@ -111,7 +111,7 @@ async fn open_spout(site: &Site<'_>, head: &Head, spout: usize) -> Result<Arc<dy
     Ok(spout)
 }
 
-/// A dead letter counts in no store until it is retried, whatever today's code would make of it.
+/// A dead letter counts in no store, whatever today's code would make of it.
 async fn dead_offsets(site: &Site<'_>, position: usize, from: u64, to: u64) -> Result<Vec<u64>> {
     let offsets = Letters::Online(position)
         .read(Arc::clone(site.ledger()), from)
