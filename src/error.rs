@@ -78,6 +78,10 @@ pub enum Error {
         key: String,
     },
 
+    /// An object does not fit its type. Nothing of it was written.
+    #[error("{0}")]
+    Misfit(String),
+
     /// Another instance took the deployment over.
     #[error("another instance has taken this deployment over, so this one has stopped writing")]
     Superseded,

@@ -31,6 +31,8 @@ mod engine;
 
 mod client;
 
+pub mod objects;
+
 pub mod connectors;
 
 mod plan;
@@ -41,6 +43,7 @@ pub mod ledger;
 
 pub mod spout;
 pub mod store;
+pub mod wide;
 
 pub mod register;
 

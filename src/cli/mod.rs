@@ -2,6 +2,7 @@
 
 mod args;
 mod generate;
+mod objects;
 mod output;
 mod run;
 mod status;

@@ -13,6 +13,8 @@ enum Tool {
     /// Write made-up events to a file or a topic
     #[command(subcommand)]
     Generate(Events),
+    /// Store objects, and list them by index and time
+    Objects(super::objects::Args),
 }
 
 #[derive(Subcommand)]
@@ -26,5 +28,6 @@ enum Events {
 pub fn tools() -> ExitCode {
     match Tool::parse() {
         Tool::Generate(Events::Ads(ads)) => super::finish(ads.generate()),
+        Tool::Objects(args) => super::finish(args.execute()),
     }
 }

@@ -5,6 +5,7 @@ mod cassandra;
 mod embedded;
 mod file;
 pub(crate) mod kafka;
+pub(crate) mod wide;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

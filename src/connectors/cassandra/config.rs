@@ -19,6 +19,8 @@ pub(super) enum Replication {
     /// So many replicas in each datacenter.
     Everywhere(usize),
     ByDatacenter(BTreeMap<String, usize>),
+    /// So many replicas in all, whatever the datacenters.
+    Simple(usize),
 }
 
 pub(super) struct Config {

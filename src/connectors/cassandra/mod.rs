@@ -5,6 +5,7 @@ mod ledger;
 mod schema;
 mod session;
 mod store;
+pub(super) mod wide;
 
 use std::collections::HashSet;
 

@@ -117,6 +117,7 @@ impl Keyspace {
             Replication::Default => factors.values_mut().for_each(|nodes| *nodes = 3.min(*nodes)),
             Replication::Everywhere(factor) => factors.values_mut().for_each(|nodes| *nodes = *factor),
             Replication::ByDatacenter(chosen) => factors.clone_from(chosen),
+            Replication::Simple(n) => return format!("{{'class': 'SimpleStrategy', 'replication_factor': {n}}}"),
         }
         let factors = factors.iter().map(|(name, factor)| format!(", '{}': {factor}", name.replace('\'', "''")));
         format!("{{'class': 'NetworkTopologyStrategy'{}}}", factors.collect::<String>())
@@ -179,6 +180,19 @@ impl Keyspace {
         batch.set_is_idempotent(true);
         batch.set_timestamp(Some(stamp));
         self.session.batch(&batch, rows).await.map(drop).map_err(|error| self.explain(error))
+    }
+
+    /// Runs a conditional `statement` for each of `count` rows of one partition, as one compare-and-set.
+    pub(super) async fn swap_together(
+        &self,
+        statement: &PreparedStatement,
+        count: usize,
+        rows: impl BatchValues,
+    ) -> Result<Rows> {
+        let mut batch = Batch::new_with_statements(BatchType::Unlogged, vec![statement.clone().into(); count]);
+        batch.set_retry_policy(Some(Arc::new(FallthroughRetryPolicy::new())));
+        let reply = self.session.batch(&batch, rows).await.map_err(|error| self.explain(error))?;
+        reply.into_rows_result().map(Rows).map_err(Error::damaged)
     }
 
     fn explain(&self, error: ExecutionError) -> Error {

@@ -4,6 +4,7 @@ mod ledger;
 mod pool;
 mod runs;
 mod store;
+pub(super) mod wide;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
