@@ -14,6 +14,7 @@ mod files;
 mod kafka;
 mod laws;
 mod manifests;
+mod objects;
 mod security;
 mod stores;
 mod time;
