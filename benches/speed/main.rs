@@ -7,6 +7,7 @@
 
 mod bare;
 mod latency;
+mod objects;
 mod rig;
 mod throughput;
 
@@ -19,6 +20,8 @@ const JOBS: &[Job] = &[
     ("million-ads", throughput::million_ads),
     ("memory", throughput::memory),
     ("latency", latency::to_cassandra),
+    ("objects-latency", objects::latency),
+    ("objects-bulk", objects::bulk),
 ];
 
 fn main() {
