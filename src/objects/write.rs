@@ -94,7 +94,7 @@ impl Objects {
 
     pub(crate) async fn store(&self, objects: Vec<Accepted>) -> Result<Vec<Id>> {
         let ids = objects.iter().map(|object| object.id.clone()).collect();
-        let mut kinds: BTreeMap<String, (Vec<Accepted>, BTreeMap<Vec<u8>, Change>)> = BTreeMap::new();
+        let mut kinds: BTreeMap<String, (Vec<_>, BTreeMap<_, _>)> = BTreeMap::new();
         for mut object in objects {
             let (fresh, given) = kinds.entry(std::mem::take(&mut object.kind)).or_default();
             if object.is_id_given {

@@ -182,6 +182,19 @@ impl Keyspace {
         self.session.batch(&batch, rows).await.map(drop).map_err(|error| self.explain(error))
     }
 
+    /// The nodes, and their shards, that hold the partition of `table` that `statement` goes to.
+    pub(super) fn replicas(
+        &self,
+        table: &str,
+        statement: &PreparedStatement,
+        values: &impl SerializeRow,
+    ) -> Result<Vec<(uuid::Uuid, u32)>> {
+        let token = statement.calculate_token(values).map_err(|error| Error::refused(&self.place, error))?;
+        let cluster = self.session.get_cluster_state();
+        let replicas = token.into_iter().flat_map(|token| cluster.get_token_endpoints(&self.name, table, token));
+        Ok(replicas.map(|(node, shard)| (node.host_id, shard)).collect())
+    }
+
     /// Runs a conditional `statement` for each of `count` rows of one partition, as one compare-and-set.
     pub(super) async fn swap_together(
         &self,

@@ -1,5 +1,7 @@
 //! Wide rows on Cassandra: one table of blobs, so that no name or value of a user's is ever CQL.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use scylla::statement::Consistency;
 use scylla::statement::prepared::PreparedStatement;
@@ -21,6 +23,17 @@ const TABLE: (&str, &str) =
     ("objects", "(part blob, key blob, value blob, PRIMARY KEY (part, key)) WITH CLUSTERING ORDER BY (key DESC)");
 
 const ROWS_PER_WRITE: usize = 400;
+/// Beyond either of these, Cassandra warns of a request that spans partitions.
+const SHARED_PARTITIONS: usize = 10;
+const SHARED_BYTES: usize = 5 << 10;
+
+/// A request that small partitions are filling.
+#[derive(Default)]
+struct Shared<'p> {
+    puts: Vec<&'p Put>,
+    partitions: usize,
+    bytes: usize,
+}
 
 pub(in crate::connectors) struct CassandraRows {
     keyspace: Keyspace,
@@ -68,11 +81,31 @@ impl CassandraRows {
         Ok(Self { keyspace, put, swap, get, ascending, descending, first_partitions, next_partitions, remove })
     }
 
-    async fn put_together(&self, puts: &[&Put], now: Time) -> Result<()> {
-        let rows: Vec<_> = puts
-            .iter()
-            .map(|it| (it.stamp, ttl(it.expires, now), it.value.as_deref(), &it.partition, &it.key))
-            .collect();
+    /// A large partition gets requests of its own, and small ones that have the same replicas share one.
+    fn pack<'p>(&self, puts: &'p [Put], now: Time) -> Result<Vec<Vec<&'p Put>>> {
+        let mut puts: Vec<&Put> = puts.iter().collect();
+        puts.sort_unstable_by_key(|put| &put.partition);
+        let (mut packed, mut shared) = (Vec::new(), BTreeMap::<_, Shared<'p>>::new());
+        for partition in puts.chunk_by(|a, b| a.partition == b.partition) {
+            let bytes: usize = partition.iter().map(size).sum();
+            if bytes > SHARED_BYTES / 2 {
+                packed.extend(requests(partition, ROWS_PER_WRITE, size).into_iter().map(<[_]>::to_vec));
+                continue;
+            }
+            let open =
+                shared.entry(self.keyspace.replicas(TABLE.0, &self.put, &values(partition[0], now))?).or_default();
+            if open.partitions == SHARED_PARTITIONS || open.bytes + bytes > SHARED_BYTES {
+                packed.push(std::mem::take(open).puts);
+            }
+            open.puts.extend(partition);
+            (open.partitions, open.bytes) = (open.partitions + 1, open.bytes + bytes);
+        }
+        packed.extend(shared.into_values().map(|open| open.puts));
+        Ok(packed)
+    }
+
+    async fn put_together(&self, puts: Vec<&Put>, now: Time) -> Result<()> {
+        let rows: Vec<_> = puts.iter().map(|put| values(put, now)).collect();
         match &rows[..] {
             [row] => self.keyspace.execute(&self.put, row).await.map(drop),
             // Each row's own stamp overrides the request's.
@@ -107,6 +140,15 @@ fn ttl(expires: Time, now: Time) -> i32 {
     if expires.millis() / 1000 > LAST_SECOND { 0 } else { ((expires.millis() - now.millis()).max(0) / 1000 + 2) as i32 }
 }
 
+fn values(put: &Put, now: Time) -> (i64, i32, Option<&[u8]>, &[u8], &[u8]) {
+    (put.stamp, ttl(put.expires, now), put.value.as_deref(), &put.partition, &put.key)
+}
+
+/// With room for the stamps and expiries that the server counts too.
+fn size(put: &&Put) -> usize {
+    64 + put.key.len() + put.value.as_ref().map_or(0, |value| value.len())
+}
+
 fn rows_of(rows: &Rows) -> Result<Vec<Row>> {
     Ok(rows.parse()?.into_iter().map(|(key, value)| Row { key, value }).collect())
 }
@@ -114,12 +156,10 @@ fn rows_of(rows: &Rows) -> Result<Vec<Row>> {
 #[async_trait]
 impl WideRows for CassandraRows {
     async fn put(&self, puts: &[Put]) -> Result<()> {
-        let (mut puts, now): (Vec<&Put>, _) = (puts.iter().collect(), Time::now());
-        puts.sort_unstable_by_key(|put| &put.partition);
-        let bytes = |put: &&Put| put.key.len() + put.value.as_ref().map_or(0, |value| value.len());
-        let partitions = puts.chunk_by(|a, b| a.partition == b.partition);
-        let writes = partitions.flat_map(|puts| requests(puts, ROWS_PER_WRITE, bytes));
-        concurrently(writes.map(|puts| self.put_together(puts, now)).collect()).await.map(drop)
+        let now = Time::now();
+        concurrently(self.pack(puts, now)?.into_iter().map(|puts| self.put_together(puts, now)).collect())
+            .await
+            .map(drop)
     }
 
     async fn swap(&self, partition: &[u8], swaps: &[Swap]) -> Result<bool> {

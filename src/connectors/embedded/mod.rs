@@ -43,37 +43,49 @@ impl Embedded {
     pub(super) async fn open(folder: &Path, deployment: &str, access: Access) -> Result<Self> {
         let path = folder.join(format!("{deployment}.sqlite"));
         let missing = || super::never_run(deployment, folder.display());
-        match access {
-            Access::Create => std::fs::create_dir_all(folder).map_err(|error| {
-                Error::refused(folder.display(), format!("cannot make the store's folder: {error}"))
-            })?,
-            Access::Existing if !path.exists() => return Err(missing()),
-            Access::Existing => {}
-        }
-        let pool = Arc::new(Pool::new(path.clone()));
-        let format = pool.with(move |db| match format_of(db)? {
-            0 if access == Access::Create => create(db),
-            format => Ok(format),
-        });
-        match format.await? {
-            0 => return Err(missing()),
-            format => stored::check_format(format)?,
-        }
+        let pool = open_file(folder, &path, SCHEMA, runs::PAGE, access, missing).await?;
         Ok(Self { pool, lock_path: path.with_extension("lock"), lock: Mutex::new(None) })
     }
+}
+
+/// Opens the file at `path` in `folder`, which is created with `schema` if `access` allows.
+async fn open_file(
+    folder: &Path,
+    path: &Path,
+    schema: &'static str,
+    page_size: usize,
+    access: Access,
+    missing: impl Fn() -> Error,
+) -> Result<Arc<Pool>> {
+    match access {
+        Access::Create => std::fs::create_dir_all(folder)
+            .map_err(|error| Error::refused(folder.display(), format!("cannot make the store's folder: {error}")))?,
+        Access::Existing if !path.exists() => return Err(missing()),
+        Access::Existing => {}
+    }
+    let pool = Arc::new(Pool::new(path.into()));
+    let format = pool.with(move |db| match format_of(db)? {
+        0 if access == Access::Create => create(db, schema, page_size),
+        format => Ok(format),
+    });
+    match format.await? {
+        0 => return Err(missing()),
+        format => stored::check_format(format)?,
+    }
+    Ok(pool)
 }
 
 fn format_of(db: &Connection) -> Outcome<i64> {
     Ok(db.pragma_query_value(None, "user_version", |row| row.get(0))?)
 }
 
-fn create(db: &mut Connection) -> Outcome<i64> {
-    db.pragma_update(None, "page_size", runs::PAGE as i64)?;
+fn create(db: &mut Connection, schema: &str, page_size: usize) -> Outcome<i64> {
+    db.pragma_update(None, "page_size", page_size as i64)?;
     db.pragma_update(None, "journal_mode", "WAL")?;
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Another process may have won the race to this point.
     if format_of(&transaction)? == 0 {
-        transaction.execute_batch(SCHEMA)?;
+        transaction.execute_batch(schema)?;
         transaction.pragma_update(None, "user_version", stored::FORMAT)?;
     }
     transaction.commit()?;

@@ -4,14 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, params};
 
-use super::format_of;
+use super::open_file;
 use super::pool::{Outcome, Pool};
-use crate::codec::stored;
 use crate::connectors::Access;
 use crate::connectors::wide::never_built;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::time::Time;
 use crate::wide::{NEVER, Put, Row, Slice, Swap, WideRows};
 
@@ -33,6 +32,8 @@ const PUT: &str = "INSERT INTO objects (part, key, stamp, value, expires) VALUES
     ON CONFLICT DO UPDATE SET stamp = excluded.stamp, value = excluded.value, expires = excluded.expires
     WHERE excluded.stamp >= stamp";
 
+const PAGE_SIZE: usize = 4096;
+
 /// For how many milliseconds a removed or expired row keeps stragglers out: Cassandra's ten days.
 const GRACE: i64 = 10 * 24 * 3600 * 1000;
 
@@ -41,34 +42,8 @@ pub(in crate::connectors) struct EmbeddedRows(Arc<Pool>);
 impl EmbeddedRows {
     pub(in crate::connectors) async fn open(folder: &Path, keyspace: &str, access: Access) -> Result<Self> {
         let path = folder.join(format!("{keyspace}.objects.sqlite"));
-        match access {
-            Access::Create => std::fs::create_dir_all(folder).map_err(|error| {
-                Error::refused(folder.display(), format!("cannot make the store's folder: {error}"))
-            })?,
-            Access::Existing if !path.exists() => return Err(never_built(path.display())),
-            Access::Existing => {}
-        }
-        let pool = Arc::new(Pool::new(path.clone()));
-        let format = pool.with(move |db| match format_of(db)? {
-            0 if access == Access::Create => create(db),
-            format => Ok(format),
-        });
-        match format.await? {
-            0 => Err(never_built(path.display())),
-            format => stored::check_format(format).map(|()| Self(pool)),
-        }
+        open_file(folder, &path, SCHEMA, PAGE_SIZE, access, || never_built(path.display())).await.map(Self)
     }
-}
-
-fn create(db: &mut Connection) -> Outcome<i64> {
-    db.pragma_update(None, "journal_mode", "WAL")?;
-    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    if format_of(&transaction)? == 0 {
-        transaction.execute_batch(SCHEMA)?;
-        transaction.pragma_update(None, "user_version", stored::FORMAT)?;
-    }
-    transaction.commit()?;
-    format_of(db)
 }
 
 fn expiry(expires: Time) -> Option<i64> {
