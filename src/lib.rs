@@ -32,6 +32,8 @@ mod engine;
 
 mod client;
 
+pub mod objects;
+
 pub mod connectors;
 
 mod plan;
@@ -43,6 +45,7 @@ pub mod ledger;
 pub mod beam;
 pub mod spout;
 pub mod store;
+pub mod wide;
 
 pub mod register;
 

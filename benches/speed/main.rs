@@ -8,6 +8,7 @@
 mod bare;
 mod beams;
 mod latency;
+mod objects;
 mod offline;
 mod rig;
 mod throughput;
@@ -26,6 +27,8 @@ const JOBS: &[Job] = &[
     ("get", offline::merged_get),
     ("kafka-beam", beams::kafka),
     ("druid-beam", beams::druid),
+    ("objects-latency", objects::latency),
+    ("objects-bulk", objects::bulk),
 ];
 
 fn main() {

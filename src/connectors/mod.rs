@@ -11,6 +11,7 @@ mod outlets;
 
 pub use outlets::open_beam;
 pub(crate) use outlets::{Custom, Plain};
+pub(crate) mod wide;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -12,6 +12,7 @@ use crate::beam::{Beam, Message};
 use crate::connectors::druid::Druid;
 use crate::connectors::{Custom, Plain};
 use crate::error::Result;
+use crate::objects::{Keyspace, ObjectsOutlet};
 use crate::plan::{BeamPlan, Outlet, graph};
 
 /// Appends something of an event to a buffer.
@@ -84,6 +85,12 @@ impl<'a, T> BeamSpec<'a, T> {
     /// Makes the events rows of a Druid datasource.
     pub fn druid(self, datasource: Druid) -> Self {
         self.through(datasource)
+    }
+
+    /// Stores each event as an object of the type `kind`, under an id made from its time and
+    /// position. A replay undoes no later update or delete.
+    pub fn objects(self, keyspace: Keyspace, kind: &str) -> Self {
+        self.through(ObjectsOutlet { keyspace, kind: kind.into() })
     }
 
     /// Writes to a [`Beam`] of your own, which needs no binding.

@@ -1,4 +1,4 @@
-//! The builder that users write against. Uses `connectors`, `plan` and what lies below them.
+//! The builder that users write against. Uses `objects`, `connectors`, `plan` and what lies below them.
 
 mod beam;
 mod node;

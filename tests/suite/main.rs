@@ -20,6 +20,7 @@ mod interleaving;
 mod kafka;
 mod laws;
 mod manifests;
+mod objects;
 mod offline;
 mod reads;
 mod security;

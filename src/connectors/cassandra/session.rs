@@ -118,6 +118,7 @@ impl Keyspace {
             Replication::Default => factors.values_mut().for_each(|nodes| *nodes = 3.min(*nodes)),
             Replication::Everywhere(factor) => factors.values_mut().for_each(|nodes| *nodes = *factor),
             Replication::ByDatacenter(chosen) => factors.clone_from(chosen),
+            Replication::Simple(n) => return Ok(format!("{{'class': 'SimpleStrategy', 'replication_factor': {n}}}")),
         }
         if let Some((name, factor)) =
             factors.iter().find(|(name, factor)| nodes.get(*name).is_none_or(|nodes| nodes < factor))
@@ -187,6 +188,32 @@ impl Keyspace {
         batch.set_is_idempotent(true);
         batch.set_timestamp(Some(stamp));
         self.session.batch(&batch, rows).await.map(drop).map_err(|error| self.explain(error))
+    }
+
+    /// The nodes, and their shards, that hold the partition of `table` that `statement` goes to.
+    pub(super) fn replicas(
+        &self,
+        table: &str,
+        statement: &PreparedStatement,
+        values: &impl SerializeRow,
+    ) -> Result<Vec<(uuid::Uuid, u32)>> {
+        let token = statement.calculate_token(values).map_err(|error| Error::refused(&self.place, error))?;
+        let cluster = self.session.get_cluster_state();
+        let replicas = token.into_iter().flat_map(|token| cluster.get_token_endpoints(&self.name, table, token));
+        Ok(replicas.map(|(node, shard)| (node.host_id, shard)).collect())
+    }
+
+    /// Runs a conditional `statement` for each of `count` rows of one partition, as one compare-and-set.
+    pub(super) async fn swap_together(
+        &self,
+        statement: &PreparedStatement,
+        count: usize,
+        rows: impl BatchValues,
+    ) -> Result<Rows> {
+        let mut batch = Batch::new_with_statements(BatchType::Unlogged, vec![statement.clone().into(); count]);
+        batch.set_retry_policy(Some(Arc::new(FallthroughRetryPolicy::new())));
+        let reply = self.session.batch(&batch, rows).await.map_err(|error| self.explain(error))?;
+        reply.into_rows_result().map(Rows).map_err(Error::damaged)
     }
 
     fn explain(&self, error: ExecutionError) -> Error {
