@@ -67,7 +67,7 @@ impl SenderBuilder {
 
     /// How long a batch waits to fill. The default is 50 ms.
     pub fn linger(self, linger: Duration) -> Self {
-        Self { linger, ..self }
+        Self { linger: linger.min(Duration::from_secs(u32::MAX.into())), ..self }
     }
 
     /// The most events in a batch. The default is 100,000.
@@ -96,6 +96,7 @@ impl SenderBuilder {
         })?;
         let feeder = Feeder::new(&self.name, beam, settings.connect_timeout).await?;
         let inherited = feeder.receipt(settings.connect_timeout).await?.flatten();
+        feeder.begin(settings.connect_timeout).await?;
         let ((requests, queue), room) = (mpsc::unbounded_channel(), Arc::new(Semaphore::new(self.memory as usize)));
         let (outbox, last) = (Outbox::new(&self.name, &self.outlet), inherited.map_or(0, |receipt| receipt.epoch));
         let writer = Writer {

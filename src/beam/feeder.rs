@@ -37,6 +37,10 @@ impl Feeder {
         .await
     }
 
+    pub(crate) async fn begin(&self, patience: Duration) -> Result<()> {
+        retry::within(patience, || async { self.state.lock().await.beam.begin().await }).await
+    }
+
     /// Writes a batch unless it has been written. The last receipt must be the writer's own, or
     /// else the one that it `inherits`.
     pub(crate) async fn write(

@@ -81,6 +81,11 @@ pub trait Beam: Send + Sync {
     /// again after each failure.
     async fn open(&mut self) -> Result<Option<Receipt>>;
 
+    /// Called once all that earlier code committed has been written, before anything new is.
+    async fn begin(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Writes the messages and the receipt, all or nothing. It must fail if any other instance has
     /// written since this one's `open`.
     async fn write(&mut self, batch: Arc<[Messages]>, receipt: Receipt) -> Result<()>;

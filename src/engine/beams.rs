@@ -91,8 +91,8 @@ impl Beams {
         Ok(())
     }
 
-    /// Refuses a beam that lacks what was written to it.
-    pub(super) async fn check_not_behind(&self, head: &Head) -> Result<()> {
+    /// Ends recovery, and refuses a beam that lacks what was written to it.
+    pub(super) async fn begin(&self, head: &Head) -> Result<()> {
         for feeder in self.all() {
             let (written, due) = (
                 feeder.receipt(Duration::MAX).await?.map(|last| last.map_or(0, |last| last.epoch)),
@@ -101,6 +101,7 @@ impl Beams {
             if let Some(written) = written.filter(|written| *written < due) {
                 return Err(out_of_step(&feeder.name, written, "behind", due));
             }
+            feeder.begin(Duration::MAX).await?;
         }
         Ok(())
     }

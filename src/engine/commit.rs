@@ -61,7 +61,7 @@ impl<'o> Committer<'o> {
             }
         }
         if let Some(beams) = beams {
-            beams.check_not_behind(&head).await?;
+            beams.begin(&head).await?;
         }
         ownership
             .update(|ours| (ours.stores, ours.beams, ours.pending) = (head.stores, head.beams, Vec::new()), None)

@@ -238,6 +238,12 @@ async fn re_ingestion_is_exact_while_the_stream_runs_and_through_kills() {
     let (fixed, day) = (deploy(""), |day| at(START + day * DAY)..at(START + (day + 1) * DAY));
     assert_fails(fixed.replace_beam("druid", at(START)..at(START + HOUR)).await, "segments are replaced whole");
 
+    let hourly = plan_with(counting().segment_granularity(Granularity::Hour), fix).unwrap();
+    assert_fails(
+        beaming(&site, &hourly, &datasource.url()).replace_beam("druid", at(START)..at(START + HOUR)).await,
+        "is within one (Day",
+    );
+
     let late = std::cell::Cell::new(0);
     let trickle = async {
         loop {
@@ -270,6 +276,24 @@ async fn re_ingestion_is_exact_while_the_stream_runs_and_through_kills() {
             .await;
     })
     .await;
+    datasource.terminate().await;
+}
+
+#[tokio::test]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_successors_re_ingestion_counts_no_row_of_its_predecessor_twice() {
+    let (_shared, first, second, datasource) =
+        (DRUID.read().await, Site::embedded(), Site::embedded(), Datasource::new());
+    [&first, &second].iter().for_each(|site| add(site, "k", 0, 3));
+    finish(&beaming(&first, &plan(counting()), &datasource.url())).await.unwrap();
+    let optional =
+        Plan::new(|t| t.spout("events", json(|_: &Value| START)).write(t.beam("druid").druid(counting()).optional()))
+            .unwrap();
+    second.run(&optional).await.unwrap();
+    let successor = beaming(&second, &optional, &datasource.url());
+    finish(&successor).await.unwrap();
+    assert_eq!(successor.replace_beam("druid", at(START)..at(START + DAY)).await.unwrap().rows, 1);
+    datasource.await_sums("kind", &["n"], &sums(&[("k", [3])])).await;
     datasource.terminate().await;
 }
 

@@ -19,9 +19,6 @@ use crate::plan::{Binding, Outlet};
 use crate::settings::Place;
 use crate::time::Time;
 
-/// How long the old spec may take to read the rows that were written for it.
-const CATCH_UP_PATIENCE: Duration = Duration::from_secs(60);
-
 impl Outlet for Druid {
     fn describe(&self) -> String {
         format!("Druid, {:?} rows in {:?} segments", self.query_granularity, self.segment_granularity)
@@ -58,7 +55,7 @@ impl Outlet for Druid {
         let replacer =
             binding.registers.clone().map(|registers| Replacer::with(&self, &config, binding.name, registers));
         let kafka = KafkaBeam { topics: config.topics.clone(), open: None };
-        Ok(Box::new(DruidBeam { druid: self, config, kafka, replacer, supervised: false }))
+        Ok(Box::new(DruidBeam { druid: self, config, kafka, replacer }))
     }
 }
 
@@ -67,8 +64,6 @@ struct DruidBeam {
     config: Arc<Config>,
     kafka: KafkaBeam,
     replacer: Option<Replacer>,
-    /// Once the supervisor is as declared, rows can be written whether or not Druid is up.
-    supervised: bool,
 }
 
 impl DruidBeam {
@@ -81,23 +76,23 @@ impl DruidBeam {
         let wanted = supervisor.spec(&self.druid, topic_id);
         let (stale, current) = (supervisor.check_change(&wanted).await?, supervisor.current().await?);
         if stale {
-            supervisor.submit(wanted.clone(), true).await?;
+            // Until the reset is done, the spec names no topic, so that a retry comes here again.
+            let mut resetting = wanted.clone();
+            resetting["context"]["summerhouseTopic"] = "resetting".into();
+            supervisor.submit(resetting, true).await?;
             supervisor.order("reset").await?;
-            return supervisor.order("resume").await;
+            return supervisor.submit(wanted, false).await;
         }
         let Some(current) = current else { return supervisor.submit(wanted, false).await };
         if current["context"] == wanted["context"] {
             return Ok(());
         }
-        // A re-ingestion or an operator may have suspended it, and it is theirs to resume.
-        let suspended = current["suspended"] == true;
-        if !suspended && tokio::time::timeout(CATCH_UP_PATIENCE, supervisor.await_offsets(ends)).await.is_err() {
-            tracing::warn!(
-                "{} is behind, so the new spec will read rows that were made for the old",
-                self.config.overlord.place
-            );
+        // A supervisor that is stuck may need the new spec, so it is waited for only while that spares a loss.
+        if supervisor::drops_a_metric(&current, &wanted) {
+            supervisor.await_offsets(ends).await?;
         }
         tracing::info!("rolling {} over to its new spec", self.config.overlord.place);
+        // A re-ingestion or an operator may have suspended it, and it is theirs to resume.
         let suspended = supervisor.current().await?.is_some_and(|now| now["suspended"] == true);
         supervisor.submit(supervisor::with_old_partials_excluded(wanted, &current), suspended).await
     }
@@ -116,12 +111,13 @@ impl Beam for DruidBeam {
     }
 
     async fn open(&mut self) -> Result<Option<Receipt>> {
-        let last = self.kafka.open().await?;
-        if let Some(open) = self.kafka.open.as_ref().filter(|_| !self.supervised) {
-            self.supervise(&open.topic_id, &open.ends).await?;
-            self.supervised = true;
-        }
-        Ok(last)
+        self.kafka.open().await
+    }
+
+    /// From here on, rows can be written whether or not Druid is up.
+    async fn begin(&mut self) -> Result<()> {
+        let Some(open) = &self.kafka.open else { return Ok(()) };
+        self.supervise(&open.topic_id, &open.ends).await
     }
 
     async fn write(&mut self, batch: Arc<[Messages]>, receipt: Receipt) -> Result<()> {
@@ -130,9 +126,21 @@ impl Beam for DruidBeam {
 
     async fn tend(&mut self) -> Result<()> {
         let Some(replacer) = &self.replacer else { return Ok(()) };
+        let chores = async {
+            replacer.end_if_abandoned().await?;
+            // An old instance that woke in the middle of its start may have put its own spec back.
+            let (Some(open), Some(current)) = (&self.kafka.open, self.supervisor().current().await?) else {
+                return Ok(());
+            };
+            let wanted = self.supervisor().spec(&self.druid, &open.topic_id);
+            if current["context"]["summerhouseSpec"].is_null() || current["context"] == wanted["context"] {
+                return Ok(());
+            }
+            self.supervisor().submit(wanted, current["suspended"] == true).await
+        };
         // Writes wait meanwhile, so a Druid that hangs is left for the next time.
         let slow = |_| Error::unavailable(&self.config.overlord.place, "it is slow");
-        tokio::time::timeout(Duration::from_secs(5), replacer.end_if_abandoned()).await.map_err(slow)?
+        tokio::time::timeout(Duration::from_secs(5), chores).await.map_err(slow)?
     }
 
     async fn close(&mut self, drain: bool) -> Result<()> {

@@ -7,7 +7,8 @@ mod json;
 mod overlord;
 mod replace;
 mod rows;
+mod spool;
 mod supervisor;
 
 pub use datasource::{Aggregator, Dimension, Druid, Granularity, TimeFormat};
-pub(crate) use replace::Replacer;
+pub(crate) use replace::{Cut, Replacer};

@@ -9,32 +9,31 @@
 //! sure that the task is over or can never start, and only then resumes.
 
 use std::any::Any;
-use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::sync::atomic::Ordering::Relaxed;
+
 use std::ops::Range;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::config::Config;
 use super::datasource::Druid;
-use super::json::TIME;
+
 use super::overlord::Reply;
+use super::spool::Spool;
 use super::supervisor::{LOOK_EVERY, Offsets, Supervisor, offsets_read, reaches};
 use crate::codec::stored;
 use crate::error::{Error, Result};
 use crate::plan::{Binding, Outlet};
 use crate::register::{self, Certainty, Registers, Versioned};
-use crate::retry::forever;
+use crate::retry::{self, forever};
 use crate::settings::Place;
 use crate::time::Time;
 
-/// Input up to this size goes into the task itself, which Druid keeps in its metadata store.
-const LARGEST_INLINE: u64 = 16 << 20;
+const REPORT_PATIENCE: Duration = Duration::from_secs(20);
 const SHOW_LIFE_EVERY: Duration = Duration::from_secs(1);
 const ABANDONED_AFTER_MILLIS: i64 = 10_000;
 
@@ -43,6 +42,15 @@ const ABANDONED_AFTER_MILLIS: i64 = 10_000;
 struct Hold {
     task: String,
     seen: Time,
+}
+
+/// The point in the topic up to which a replacement's rows have been recomputed.
+pub(crate) struct Cut {
+    /// Where the beam's own rows end.
+    pub ends: Offsets,
+    /// Where each partition ended a moment earlier. One that the beam has not written to may have
+    /// rows of a predecessor up to there.
+    pub tops: Offsets,
 }
 
 pub(crate) struct Replacer {
@@ -78,7 +86,9 @@ impl Replacer {
 
     /// Refuses times that are not whole segments, and code whose spec is not the one that runs.
     pub(crate) async fn check(&self, times: &Range<Time>) -> Result<()> {
-        let granularity = self.druid.segment_granularity;
+        // A row of an earlier spec may be stamped as coarsely as that one's segments.
+        let granularity =
+            self.supervisor().past_granularities().await?.into_iter().fold(self.druid.segment_granularity, Ord::max);
         if let Some(time) = [times.start, times.end].into_iter().find(|time| granularity.floor(*time) != *time) {
             let before = granularity.floor(time);
             return Err(Error::Usage(format!(
@@ -110,26 +120,33 @@ impl Replacer {
         Ok(markers.into_iter().map(|(offset, marker)| (offset, marker.receipt.epoch, marker.ends)).collect())
     }
 
+    pub(crate) async fn tops(&self) -> Result<Offsets> {
+        forever(|| self.config.topics.with(|topics| topics.tops())).await
+    }
+
     pub(crate) fn spool(&self, times: Range<Time>) -> Result<Spool> {
-        let folder = self.config.staging.clone().unwrap_or_else(std::env::temp_dir);
-        let path = std::path::absolute(folder.join(format!("summerhouse-{:016x}.json", crate::fresh_id())))
-            .map_err(|error| Error::refused(folder.display(), error))?;
-        let file = File::create_new(&path).map_err(|error| Error::refused(path.display(), error))?;
-        let limit = if self.config.staging.is_some() { u64::MAX } else { LARGEST_INLINE };
-        Ok(Spool { path, times, limit, state: Mutex::new((BufWriter::new(file), 0, 0)) })
+        Spool::new(self.config.staging.as_deref(), times)
     }
 
     /// Replaces the spool's times with its rows, which stand for the topic up to `cut`.
-    pub(crate) async fn replace(&self, spool: Arc<Spool>, mut cut: Offsets) -> Result<()> {
+    pub(crate) async fn replace(&self, spool: Arc<Spool>, mut cut: Cut) -> Result<()> {
+        if spool.staged && spool.rows() > 0 {
+            self.check_readable(&spool).await?;
+        }
         loop {
-            let task = self.take_hold().await?;
+            let mut task = self.take_hold().await?;
             let outcome = tokio::select! {
                 outcome = self.replace_once(&task, &spool, &mut cut) => outcome,
                 lost = self.show_life(&task) => Err(lost),
             };
+            // Our `suspend` may have come after the `resume` of whoever took us for dead.
+            if self.hold().await?.value.is_none_or(|hold| hold.task != task) {
+                task = self.take_hold().await?;
+            }
             while !forever(|| self.release(|hold| hold.task == task)).await? {
                 tokio::time::sleep(LOOK_EVERY).await;
             }
+            spool.in_use.store(false, Relaxed);
             if outcome? {
                 return Ok(());
             }
@@ -137,41 +154,77 @@ impl Replacer {
         }
     }
 
+    /// Druid takes a file that it cannot find for an empty one, and would replace the rows with
+    /// nothing. So a task first reads it for an interval that keeps no row.
+    async fn check_readable(&self, spool: &Spool) -> Result<()> {
+        let id = format!("summerhouse_check_{:016x}", crate::fresh_id());
+        let mut spec = self.task(&id, spool)?;
+        spec["spec"]["dataSchema"]["granularitySpec"]["intervals"] = json!(["0001-01-01/0002-01-01"]);
+        spec["spec"]["dataSchema"]["transformSpec"] = json!({"filter": {"type": "false"}});
+        spec["spec"]["ioConfig"]["dropExisting"] = false.into();
+        if self.run_task(&id, &spec).await?["thrownAway"] == spool.rows() {
+            return Ok(());
+        }
+        Err(Error::refused(
+            &self.config.overlord.place,
+            "its tasks cannot read the `staging` folder; it must have the same path for them",
+        ))
+    }
+
     /// Returns whether the result is exact.
-    async fn replace_once(&self, task: &str, spool: &Arc<Spool>, cut: &mut Offsets) -> Result<bool> {
+    async fn replace_once(&self, task: &str, spool: &Arc<Spool>, cut: &mut Cut) -> Result<bool> {
         let supervisor = self.supervisor();
-        supervisor.await_offsets(cut).await?;
+        supervisor.await_offsets(&cut.ends).await?;
         forever(|| supervisor.order("suspend")).await?;
-        let Some(published) = self.await_published().await?.filter(|published| reaches(published, cut)) else {
+        let Some(published) = self.await_published().await?.filter(|published| reaches(published, &cut.ends)) else {
             return Ok(false);
         };
         for (partition, end) in published.clone() {
-            let (offsets, spool) = (cut.get(&partition).copied().unwrap_or(0)..end, Arc::clone(spool));
-            self.config
-                .topics
-                .with(move |topics| topics.read(partition, offsets, |row| spool.add_written(row)))
-                .await?;
-            cut.insert(partition, end);
+            let (start, spool) =
+                (cut.ends.get(&partition).or(cut.tops.get(&partition)).copied().unwrap_or(0), Arc::clone(spool));
+            if start < end {
+                self.config
+                    .topics
+                    .with(move |topics| topics.read(partition, start..end, |row| spool.add_written(row)))
+                    .await?;
+                cut.ends.insert(partition, end);
+            }
         }
-        let spec = self.task(task, spool)?;
-        let rejected = forever(|| self.submit(task, &spec)).await?;
+        spool.in_use.store(true, Relaxed);
+        let taken = &self.run_task(task, &self.task(task, spool)?).await?["processed"];
+        if *taken != spool.rows() {
+            let problem = format!(
+                "task {task} took {taken} of {} rows, so the interval is now short; replace it again",
+                spool.rows()
+            );
+            return Err(Error::refused(&self.config.overlord.place, problem));
+        }
+        Ok(self.await_published().await?.is_some_and(|now| now == published))
+    }
+
+    /// Runs a task to its end, and returns its counts of rows.
+    async fn run_task(&self, id: &str, spec: &Value) -> Result<Value> {
+        let (overlord, rejected) = (&self.config.overlord, forever(|| self.submit(id, spec)).await?);
         let status = loop {
-            match forever(|| self.task_status(task)).await? {
+            match forever(|| self.task_status(id)).await? {
                 Some(status) if status["statusCode"] == "RUNNING" => tokio::time::sleep(LOOK_EVERY).await,
                 other => break other.unwrap_or_default(),
             }
         };
         if status["statusCode"] != "SUCCESS" || status["type"] != spec["type"] {
-            let reason = rejected
-                .as_deref()
-                .or(status["errorMsg"].as_str())
-                .unwrap_or("it was taken over")
-                .lines()
-                .next()
-                .unwrap_or_default();
-            return Err(Error::refused(&self.config.overlord.place, format!("task {task} failed: {reason}")));
+            let reason = rejected.as_deref().or(status["errorMsg"].as_str()).unwrap_or("it was taken over");
+            return Err(Error::refused(
+                &overlord.place,
+                format!("task {id} failed: {}", reason.lines().next().unwrap_or_default()),
+            ));
         }
-        Ok(self.await_published().await?.is_some_and(|now| now == published))
+        let report = || async {
+            let missing = || {
+                Error::unavailable(&overlord.place, format!("task {id} succeeded, but has no report to check it by"))
+            };
+            overlord.get(&["task", id, "reports"], &[]).await?.ok_or_else(missing)
+        };
+        Ok(retry::within(REPORT_PATIENCE, report).await?["ingestionStatsAndErrors"]["payload"]["rowStats"]["buildSegments"].take())
     }
 
     /// How far Druid has published once no task reads any more. `None` if it has been resumed.
@@ -282,60 +335,5 @@ impl Replacer {
         }
         self.supervisor().order("resume").await?;
         self.set_hold(version, None).await
-    }
-}
-
-/// The rows of a replacement, in a file that is deleted with this.
-pub(crate) struct Spool {
-    path: PathBuf,
-    times: Range<Time>,
-    limit: u64,
-    /// The file, its bytes and its rows.
-    state: Mutex<(BufWriter<File>, u64, u64)>,
-}
-
-impl Spool {
-    /// Keeps `row` if its time is one of those that are replaced.
-    pub(crate) fn add(&self, millis: i64, row: &[u8]) -> Result<()> {
-        if !self.times.contains(&Time::saturating(millis)) {
-            return Ok(());
-        }
-        let (file, bytes, rows) = &mut *self.state.lock();
-        (*bytes, *rows) = (*bytes + row.len() as u64 + 1, *rows + 1);
-        if *bytes > self.limit {
-            let way_out = "replace less at a time, or add staging=FOLDER to the beam's URL, with a folder that Druid's tasks can read";
-            return Err(Error::Usage(format!("the rows are over the 16 MiB that a task can carry; {way_out}")));
-        }
-        file.write_all(row)
-            .and_then(|()| file.write_all(b"\n"))
-            .map_err(|error| Error::refused(self.path.display(), error))
-    }
-
-    /// Keeps a row from the topic. Druid skipped any that has no time.
-    fn add_written(&self, row: &[u8]) -> Result<()> {
-        let millis = serde_json::from_slice::<Value>(row).ok().and_then(|row| row[TIME].as_i64());
-        millis.map_or(Ok(()), |millis| self.add(millis, row))
-    }
-
-    pub(crate) fn rows(&self) -> u64 {
-        self.state.lock().2
-    }
-
-    fn source(&self) -> Result<Value> {
-        let (file, bytes, _) = &mut *self.state.lock();
-        let refuse = |error| Error::refused(self.path.display(), error);
-        file.flush().map_err(refuse)?;
-        Ok(match *bytes {
-            // Druid takes no empty input, so it gets a row from outside the interval.
-            0 => json!({"type": "inline", "data": json!({TIME: self.times.end.millis()}).to_string()}),
-            _ if self.limit == u64::MAX => json!({"type": "local", "files": [self.path]}),
-            _ => json!({"type": "inline", "data": std::fs::read_to_string(&self.path).map_err(refuse)?}),
-        })
-    }
-}
-
-impl Drop for Spool {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.path);
     }
 }

@@ -93,7 +93,7 @@ pub(super) fn parse_object(json: &[u8]) -> Result<Object, String> {
 }
 
 /// A delta's fields: those of its key and value where they are structs, and else `key` and `value`.
-/// A field that both have is `value.NAME` in the value.
+/// A field that both have is `value.NAME` in the value, and a tuple's parts are `key.0` and so on.
 pub(super) fn flatten(delta: &Object) -> Object {
     let mut fields = Object::new();
     for (name, value) in delta.iter().filter(|(name, _)| *name != "window") {
@@ -104,7 +104,14 @@ pub(super) fn flatten(delta: &Object) -> Object {
                     fields.insert(&field, part.clone());
                 }
             }
-            None => _ = fields.insert(name, value.clone()),
+            None => match value.as_array() {
+                // Druid would take a list for a set of values, each of which has the whole row.
+                Some(parts) => parts
+                    .iter()
+                    .enumerate()
+                    .for_each(|(index, part)| _ = fields.insert(&format!("{name}.{index}"), part.clone())),
+                None => _ = fields.insert(name, value.clone()),
+            },
         }
     }
     fields

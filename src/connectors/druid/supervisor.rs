@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::config::Config;
-use super::datasource::Druid;
+use super::datasource::{Druid, Granularity};
 use super::json::PARTIAL;
 use super::overlord::Reply;
 use crate::error::{Error, Result};
@@ -60,6 +61,16 @@ impl Supervisor<'_> {
     /// The spec that Druid is running.
     pub(super) async fn current(&self) -> Result<Option<Value>> {
         self.get(&[]).await
+    }
+
+    /// The segment granularities that the datasource has had.
+    pub(super) async fn past_granularities(&self) -> Result<Vec<Granularity>> {
+        let history = self.get(&["history"]).await?.unwrap_or_default();
+        let granularity = |version: &Value| {
+            Granularity::deserialize(&version["spec"]["spec"]["dataSchema"]["granularitySpec"]["segmentGranularity"])
+                .ok()
+        };
+        Ok(history.as_array().into_iter().flatten().filter_map(granularity).collect())
     }
 
     /// Refuses a change that Druid would accept and then fail on. Returns whether Druid holds
@@ -200,6 +211,12 @@ pub(super) fn with_old_partials_excluded(mut spec: Value, old: &Value) -> Value 
             .extend(partials.filter(|field| field.as_str().is_some_and(|name| name.starts_with(PARTIAL))).cloned());
     }
     spec
+}
+
+/// Whether `new` would ignore a metric of the rows that were made for `old`.
+pub(super) fn drops_a_metric(old: &Value, new: &Value) -> bool {
+    let kept = columns(&new["spec"]["dataSchema"]);
+    columns(&old["spec"]["dataSchema"]).iter().any(|(name, metric)| metric.is_some() && !kept.contains_key(name))
 }
 
 fn hex(bytes: &[u8]) -> String {

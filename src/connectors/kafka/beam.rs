@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::Header;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
@@ -61,9 +62,25 @@ impl Topics {
         Ok(admin::describe(&self.cluster, &self.cluster.consumer(None, &[])?, &self.topic)?.map(|topic| topic.id))
     }
 
-    /// See [`marker::latest`].
+    /// See [`marker::latest`]. The ends of an earlier topic of this name are left out.
     pub(crate) fn markers(&self, from: Option<i64>) -> Result<Vec<(i64, Marker)>> {
-        marker::latest(&self.cluster, &self.markers, from)
+        let (id, mut markers) = (self.find()?, marker::latest(&self.cluster, &self.markers, from)?);
+        markers
+            .iter_mut()
+            .filter(|(_, marker)| id.as_ref() != Some(&marker.topic_id))
+            .for_each(|(_, marker)| marker.ends.clear());
+        Ok(markers)
+    }
+
+    /// Where each partition ends.
+    pub(crate) fn tops(&self) -> Result<BTreeMap<i32, i64>> {
+        let client = self.cluster.consumer(None, &[])?;
+        let partitions =
+            admin::describe(&self.cluster, &client, &self.topic)?.map_or(0, |topic| topic.partitions as i32);
+        let top = |partition| {
+            client.fetch_watermarks(&self.topic, partition, admin::REQUEST_TIMEOUT).map(|(_, end)| (partition, end))
+        };
+        (0..partitions).map(top).collect::<Result<_, _>>().map_err(|error| client.context().explain(error))
     }
 
     /// Hands `each` the payloads of one partition within `offsets`.
@@ -99,11 +116,7 @@ impl Topics {
         }
         producer.init_transactions(PATIENCE).map_err(|error| self.explain(&producer, error))?;
         let last = self.markers(None)?.pop().map(|(_, marker)| marker);
-        let ends = last
-            .as_ref()
-            .filter(|marker| marker.topic_id == topic_id)
-            .map(|marker| marker.ends.clone())
-            .unwrap_or_default();
+        let ends = last.as_ref().map(|marker| marker.ends.clone()).unwrap_or_default();
         Ok(Open { producer, topic_id, ends, last: last.map(|marker| marker.receipt) })
     }
 

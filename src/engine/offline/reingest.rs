@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{Site, recompute, replay};
 use crate::beam::Messages;
-use crate::connectors::druid::Replacer;
+use crate::connectors::druid::{Cut, Replacer};
 use crate::connectors::{Access, Databases};
 use crate::engine::beams;
 use crate::engine::crew::Epoch;
@@ -76,7 +76,8 @@ pub(crate) async fn replace_beam(
 }
 
 /// A head, and where in the beam's topic the rows of its epochs end.
-async fn find_cut(site: &Site<'_>, replacer: &Replacer, beam: &str) -> Result<(Head, BTreeMap<i32, i64>)> {
+async fn find_cut(site: &Site<'_>, replacer: &Replacer, beam: &str) -> Result<(Head, Cut)> {
+    let tops = replacer.tops().await?;
     // In this order, the head's marker is the last one here or comes after it.
     let from = replacer.markers(None).await?.last().map_or(0, |(offset, ..)| *offset);
     let head = site.applied_head().await?;
@@ -85,8 +86,8 @@ async fn find_cut(site: &Site<'_>, replacer: &Replacer, beam: &str) -> Result<(H
     loop {
         let live = site.head().await?.has_live_owner();
         match replacer.markers(Some(from)).await?.into_iter().find(|(_, written, _)| *written == epoch) {
-            Some((.., ends)) => return Ok((head, ends)),
-            None if epoch == 0 => return Ok((head, BTreeMap::new())),
+            Some((.., ends)) => return Ok((head, Cut { ends, tops })),
+            None if epoch == 0 => return Ok((head, Cut { ends: BTreeMap::new(), tops })),
             None if live => tokio::time::sleep(Duration::from_millis(200)).await,
             None => {
                 return Err(Error::Mismatch(format!(

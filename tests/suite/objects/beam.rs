@@ -24,7 +24,7 @@ async fn each_event_is_one_object_and_a_replay_undoes_nothing(site: Site) {
         "1ms",
         "--until-end",
     ];
-    let (team, too_long) = (Query::of("home_run").with("player_team", "Boston"), run(&"x".repeat(70_000)));
+    let (team, too_long) = (Query::of("home_run").with("player_team", "Boston"), run(&"x".repeat(2 << 20)));
     site.append("in", lines([run("Boston").to_string(), too_long.to_string()]));
     site.call("homeruns", &args).ok();
     assert_says(
@@ -43,7 +43,7 @@ async fn each_event_is_one_object_and_a_replay_undoes_nothing(site: Site) {
     eventually("objects were stored", async || objects.count(&team).await.unwrap() > 10).await;
     drop(running);
     site.call("homeruns", &args).ok();
-    assert_eq!(objects.count(&team).await.unwrap(), RUNS as u64);
+    assert_eq!(objects.count(&team).await.unwrap(), RUNS);
 
     let some = objects.list::<Value>(&team.clone().limit(200)).await.unwrap().objects;
     for (index, object) in some.iter().enumerate() {
@@ -56,7 +56,7 @@ async fn each_event_is_one_object_and_a_replay_undoes_nothing(site: Site) {
     // The earlier ledger makes the run store those events once more.
     std::fs::remove_dir_all(&ledger).and_then(|()| std::fs::rename(&before, &ledger)).unwrap();
     site.call("homeruns", &args).ok();
-    assert_eq!(objects.count(&team).await.unwrap(), RUNS as u64 - 200);
+    assert_eq!(objects.count(&team).await.unwrap(), RUNS - 200);
     assert_eq!(objects.count(&Query::of("home_run").with("player_team", "Traded")).await.unwrap(), 100);
 }
 
