@@ -6,7 +6,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
     cargo build --release --locked \
     && cd target/release \
-    && install -D -t /out summerhouse adstats wordcount wikipedia
+    && install -D -t /out summerhouse adstats wordcount wikipedia homeruns
 
 # The same Debian release as above, because the binaries link its OpenSSL and zlib.
 FROM debian:13.6-slim

@@ -134,8 +134,11 @@ pub(super) struct Effort {
     cache_size: Option<usize>,
 }
 
-/// On the command line, a date alone stands for its midnight in UTC.
+/// On the command line, a date or a year alone stands for its start in UTC.
 pub(super) fn parse_time(text: &str) -> Result<Time, BadTime> {
+    if text.len() == 4 && text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return format!("{text}-01-01T00:00:00Z").parse();
+    }
     text.parse().or_else(|error| format!("{text}T00:00:00Z").parse().map_err(|_| error))
 }
 

@@ -16,7 +16,7 @@ use crate::time::Time;
 use crate::wide::NEVER;
 
 const LONGEST_KEY: usize = 1024;
-/// Of an object's names and values, in bytes. A page of the largest must fit in one reply.
+/// Of an object's names and values, in bytes.
 const LARGEST_OBJECT: usize = 1 << 20;
 
 /// An object to insert. Its id is made from the present time, unless it has an `id` or is given an

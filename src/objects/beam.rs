@@ -63,9 +63,16 @@ struct ObjectsBeam {
 
 impl ObjectsBeam {
     async fn objects(&self) -> Result<&Objects> {
-        self.objects
-            .get_or_try_init(|| Objects::connect(&self.place, &self.settings, &self.outlet.keyspace, Access::Create))
-            .await
+        let keyspace = &self.outlet.keyspace;
+        let connect = |access| Objects::connect(&self.place, &self.settings, keyspace, access);
+        let open = || async {
+            match connect(Access::Existing).await {
+                Ok(objects) => objects.check_takes(keyspace).await.map(|()| objects),
+                Err(Error::NotFound(_)) => connect(Access::Create).await,
+                failed => failed,
+            }
+        };
+        self.objects.get_or_try_init(open).await
     }
 }
 

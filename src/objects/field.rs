@@ -172,6 +172,8 @@ impl Decimal {
         }
         let trailing_zeros = all.len() - all.trim_end_matches('0').len();
         let exponent = i64::from(exponent.parse::<i32>().ok()?) - fraction.len() as i64 + trailing_zeros as i64;
+        // Its own spelling must be readable again.
+        i32::try_from(exponent).ok()?;
         Some(match all.trim_matches('0') {
             "" => Self { negative: false, digits: "0".into(), exponent: 0 },
             digits => Self { negative: text.starts_with('-'), digits: digits.into(), exponent },

@@ -167,6 +167,11 @@ impl FieldType {
         Some(Time::saturating(if self.is_uuid() { millis_at(number) } else { number }))
     }
 
+    /// What sorts after the keys of UUIDs that have no time, and before all others.
+    pub(super) fn first_timed_key(self) -> Vec<u8> {
+        if self.is_uuid() { numbered(1, &[]) } else { all_keys().start }
+    }
+
     /// What sorts before the keys of `millis`, and after all earlier ones.
     pub(super) fn first_key_at(self, millis: i64) -> Vec<u8> {
         numbered(if self.is_uuid() { millis * TICKS_PER_MILLI + TICKS_AT_1970 } else { millis }, &[])

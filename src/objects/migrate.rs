@@ -164,6 +164,13 @@ impl Objects {
         Ok(())
     }
 
+    /// Refuses a definition whose objects the stored one could not take. Its indexes may differ.
+    pub(super) async fn check_takes(&self, keyspace: &Keyspace) -> Result<()> {
+        let Difference { steps, conflicts, .. } = Difference::between(&*self.catalog().await?, keyspace);
+        let lacking = steps.iter().any(|step| matches!(step, Step::AddType { .. } | Step::AddField { .. }));
+        if lacking || !conflicts.is_empty() { self.define(keyspace).await } else { Ok(()) }
+    }
+
     /// What [`migrate`](Self::migrate) would do.
     ///
     /// # Errors

@@ -199,6 +199,9 @@ impl Query {
             Excluded(time) => end = id_type.first_key_at(time.millis()),
             Unbounded => {}
         }
+        if self.times != (Unbounded, Unbounded) {
+            start = start.max(id_type.first_timed_key());
+        }
         match &self.ids.0 {
             Included(id) => start = start.max(definition.key(id)?),
             Excluded(id) => start = start.max(after(&definition.key(id)?)),

@@ -11,7 +11,7 @@ use super::id::{after, all_keys};
 use super::layout::{is_directory, owner_of};
 use super::record::{POINTER, Record};
 use super::storage::concurrently;
-use super::walk::{LONGEST_SLICE, Walk};
+use super::walk::{FIRST_SLICE, Walk};
 use crate::error::Result;
 use crate::retry;
 use crate::time::Time;
@@ -65,7 +65,7 @@ impl Objects {
         for kind in &catalog.kinds {
             let series = kind.series();
             let mut walk = Walk::new(&self.storage, &series, all_keys(), false);
-            while let Some(rows) = walk.next(4 * LONGEST_SLICE).await? {
+            while let Some(rows) = walk.next(4 * FIRST_SLICE).await? {
                 let repairs = self.examine_objects(kind, rows, &mut findings).await?;
                 self.mend(kind, repairs, repair).await?;
             }
@@ -121,7 +121,7 @@ impl Objects {
     async fn find_strays(&self, kind: &Kind, partition: &[u8], repair: bool) -> Result<u64> {
         let (mut keys, mut count) = (all_keys(), 0);
         loop {
-            let limit = LONGEST_SLICE as u16;
+            let limit = FIRST_SLICE as u16;
             let slice = Slice { partition: partition.into(), keys: keys.clone(), descending: false, limit };
             let rows = self.storage.slice(slice).await?;
             let found: Vec<_> = rows.iter().map(|row| row.key.clone()).collect();
@@ -136,7 +136,7 @@ impl Objects {
             }
             count += repairs.len() as u64;
             self.mend(kind, repairs, repair).await?;
-            match found.get(LONGEST_SLICE - 1) {
+            match found.get(FIRST_SLICE - 1) {
                 Some(last) => keys.start = after(last),
                 None => return Ok(count),
             }

@@ -13,6 +13,10 @@ use crate::wide::{Row, Slice};
 
 /// The most rows to ask one partition for.
 pub(super) const LONGEST_SLICE: usize = 1000;
+/// The most to ask for before any row has shown its size.
+pub(super) const FIRST_SLICE: usize = 64;
+/// About how many bytes a step may read.
+const STEP_BYTES: usize = 32 << 20;
 /// The most partitions to read in one step, unless a single shard has more.
 const WIDEST_STEP: usize = 32;
 
@@ -29,6 +33,9 @@ pub(super) struct Walk<'w> {
     unlisted: Option<Range<Vec<u8>>>,
     /// How many partitions to read at once. It grows for as long as they run out early.
     width: usize,
+    /// The most rows to ask a partition for. It starts low, and follows the size of the rows seen.
+    longest: usize,
+    largest_row: usize,
 }
 
 impl<'w> Walk<'w> {
@@ -43,7 +50,18 @@ impl<'w> Walk<'w> {
                 unlisted = Some(start..last.map_or(all_keys().end, |last| numbered(last + 1, &[])));
             }
         }
-        Self { storage, series, keys, descending, part: None, slots, unlisted, width: 1 }
+        Self {
+            storage,
+            series,
+            keys,
+            descending,
+            part: None,
+            slots,
+            unlisted,
+            width: 1,
+            longest: FIRST_SLICE,
+            largest_row: 1,
+        }
     }
 
     /// Keeps to one share of the partitions.
@@ -64,7 +82,10 @@ impl<'w> Walk<'w> {
         let partitions = self.slots.iter().take(count).map(|slot| self.series.partition(*slot));
         let partitions: Vec<Vec<u8>> = partitions.filter(|partition| self.includes(partition)).collect();
         // Buckets share a shard's rows about evenly.
-        let share = (2 * wanted / usize::from(self.series.buckets) + 8).min(wanted).clamp(1, LONGEST_SLICE);
+        let share = (2 * wanted / usize::from(self.series.buckets) + 8)
+            .min(wanted)
+            .min(STEP_BYTES / self.largest_row / partitions.len().max(1))
+            .clamp(1, self.longest);
         let (keys, descending, limit) = (&self.keys, self.descending, share as u16);
         let slice = |partition| self.storage.slice(Slice { partition, keys: keys.clone(), descending, limit });
         let answers = concurrently(partitions.into_iter().map(slice).collect()).await?;
@@ -75,6 +96,9 @@ impl<'w> Walk<'w> {
         let horizon = cut_off.map(|row| &row.key).min_by(|a, b| order(a, b)).cloned();
         let mut rows: Vec<Row> = answers.into_iter().flatten().collect();
         rows.sort_by(|a, b| order(&a.key, &b.key));
+        if let Some(largest) = rows.iter().map(|row| row.value.len()).max() {
+            (self.largest_row, self.longest) = (self.largest_row.max(largest), (4 * self.longest).min(LONGEST_SLICE));
+        }
         let Some(horizon) = horizon else {
             self.slots.drain(..count);
             self.width = (count * 2).min(WIDEST_STEP);

@@ -38,6 +38,7 @@ fn windows_status_and_dead_letters_are_shown() {
         site.call("adstats", &range).ok().json(),
         [json!({"key": "a", "window": "1970-01-01T00:00:10Z", "value": 1})]
     );
+    assert_eq!(site.call("adstats", &["get", "views", "a", "--from", "1970", "--to", "1971"]).ok().json().len(), 3);
     let letters = site.call("adstats", &["dead-letters"]).ok().json();
     let fields = ["spout", "partition", "offset", "payload"].map(|field| letters[0][field].clone());
     assert_eq!(fields, [json!("events"), json!(0), json!(view("a", 0).len() + 1), json!("oops")]);

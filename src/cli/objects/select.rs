@@ -1,12 +1,11 @@
 //! The options of `list` and `count`.
 
 use std::collections::BTreeSet;
-use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use futures::TryStreamExt;
 use serde_json::Value;
 
-use crate::cli::args::parse_time;
+use crate::cli::args::{parse_time, windows};
 use crate::cli::output::{print_stream, say};
 use crate::error::{Error, Result};
 use crate::objects::{Cursor, Objects, Order, Page, Query};
@@ -44,7 +43,7 @@ impl Selection {
     pub(super) fn query(&self) -> Result<Query> {
         let order = if self.order.eq_ignore_ascii_case("asc") { Order::Ascending } else { Order::Descending };
         let mut query = Query::of(&self.r#type)
-            .during((self.from.map_or(Unbounded, Included), self.to.map_or(Unbounded, Excluded)))
+            .during(windows(self.from, self.to)?)
             .order(order)
             .limit(self.limit.unwrap_or(usize::MAX))
             .after(self.cursor.as_deref().map(str::parse::<Cursor>).transpose()?);

@@ -53,6 +53,9 @@ async fn each_event_is_one_object_and_a_replay_undoes_nothing(site: Site) {
             _ => objects.update("home_run", id, &json!({"player_team": "Traded"})).await.unwrap(),
         }
     }
+    let mut fewer_indexes: Value = serde_json::from_str(include_str!("../../../topologies/homeruns.json")).unwrap();
+    fewer_indexes["definitions"][0]["indexes"].as_array_mut().unwrap().truncate(1);
+    objects.migrate(&fewer_indexes.to_string().parse().unwrap()).await.unwrap();
     // The earlier ledger makes the run store those events once more.
     std::fs::remove_dir_all(&ledger).and_then(|()| std::fs::rename(&before, &ledger)).unwrap();
     site.call("homeruns", &args).ok();
