@@ -26,3 +26,8 @@ pub(crate) fn unpack<'b, T: serde::Deserialize<'b>>(mut bytes: &'b [u8]) -> impl
         })
     })
 }
+
+/// The least key that is greater than `key`.
+pub(crate) fn successor(key: &[u8]) -> Vec<u8> {
+    [key, &[0]].concat()
+}

@@ -20,7 +20,7 @@ pub(crate) struct Head {
     /// The ledger's id, which its stores record.
     pub ledger: i64,
     pub owner: Option<Owner>,
-    /// When the head last moved, by the mover's clock. Only people read it.
+    /// When the head last moved, by the mover's clock. Safety does not rest on it.
     pub moved: Time,
     /// The last committed epoch.
     pub epoch: u64,

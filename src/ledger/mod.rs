@@ -21,7 +21,7 @@ use async_trait::async_trait;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 
-use crate::codec::{Cells, stored};
+use crate::codec::{Cells, stored, successor};
 use crate::error::{Error, Result};
 use crate::register::Registers;
 use crate::store::Table;
@@ -82,7 +82,7 @@ fn records<T: DeserializeOwned>(
 ) -> impl Stream<Item = Result<T>> {
     let pages = stream::try_unfold((ledger, shelf, from), |(ledger, shelf, from)| async move {
         let page = ledger.list(&shelf, &from, u16::MAX).await?;
-        let next = page.last().map(|last| [&last.key[..], &[0]].concat());
+        let next = page.last().map(|last| successor(&last.key));
         Ok::<_, Error>(next.map(|next| (page, (ledger, shelf, next))))
     });
     pages.map_ok(|page| stream::iter(page).map(|entry| stored::decode(&entry.value))).try_flatten()

@@ -13,9 +13,10 @@ use std::time::{Duration, Instant};
 use super::accept::{Accepted, check_size};
 use super::catalog::{Catalog, Kind};
 use super::record::{FIRST_VERSION, POINTER, Record};
-use super::storage::{Listings, concurrently};
+use super::storage::Listings;
 use super::{Fields, Objects};
 use crate::error::{Error, Result};
+use crate::retry::concurrently;
 use crate::time::Time;
 use crate::wide::{NEVER, Put, Swap};
 

@@ -1,7 +1,6 @@
 //! Keyspace and definition files, as Rhombus writes them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -11,7 +10,7 @@ use super::field::FieldType;
 use super::layout::Sharding;
 use crate::connectors::wide::{Replicas, Wishes};
 use crate::error::{Error, Result};
-use crate::settings::Place;
+use crate::settings::{Place, read_text};
 
 pub(super) const ID: &str = "id";
 /// The pseudo-field that gives an object's seconds to live.
@@ -75,11 +74,10 @@ impl Keyspace {
     /// # Errors
     /// If it cannot be read or is not a valid definition.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, mut text) = (path.as_ref(), String::new());
-        std::fs::File::open(path)
-            .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text))
+        let path = path.as_ref();
+        read_text(path)
             .map_err(|error| error.to_string())
-            .and_then(|_| Self::parse(&text))
+            .and_then(|text| Self::parse(&text))
             .map_err(|problem| Error::Usage(format!("{}: {problem}", path.display())))
     }
 

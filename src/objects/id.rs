@@ -116,11 +116,6 @@ pub(super) fn all_keys() -> Range<Vec<u8>> {
     vec![KEY_START - 1]..vec![KEY_START + 1]
 }
 
-/// The least key above `key`.
-pub(super) fn after(key: &[u8]) -> Vec<u8> {
-    [key, &[0]].concat()
-}
-
 /// How the ids of each type are keys. Part of the stored format.
 impl FieldType {
     /// The key of an id that has been coerced to this type.

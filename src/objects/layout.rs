@@ -45,8 +45,7 @@ impl Sharding {
             Self::Daily => elapsed(24),
             Self::Weekly => elapsed(7 * 24),
             Self::Monthly => {
-                let instant = jiff::Timestamp::from_millisecond(time.millis()).unwrap_or(jiff::Timestamp::MAX);
-                let date = jiff::tz::Offset::UTC.to_datetime(instant);
+                let date = jiff::tz::Offset::UTC.to_datetime(time.timestamp());
                 (i64::from(date.year()) - 2000) * 12 + i64::from(date.month())
             }
         }

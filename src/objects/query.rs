@@ -13,10 +13,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::{Index, Kind};
 use super::definition::{ID, listed};
-use super::id::{after, all_keys};
+use super::id::all_keys;
 use super::layout::Series;
 use super::{Fields, Id};
 use crate::codec::stored::FORMAT;
+use crate::codec::successor;
 use crate::error::{Error, Result};
 use crate::time::Time;
 
@@ -204,11 +205,11 @@ impl Query {
         }
         match &self.ids.0 {
             Included(id) => start = start.max(definition.key(id)?),
-            Excluded(id) => start = start.max(after(&definition.key(id)?)),
+            Excluded(id) => start = start.max(successor(&definition.key(id)?)),
             Unbounded => {}
         }
         match &self.ids.1 {
-            Included(id) => end = end.min(after(&definition.key(id)?)),
+            Included(id) => end = end.min(successor(&definition.key(id)?)),
             Excluded(id) => end = end.min(definition.key(id)?),
             Unbounded => {}
         }
@@ -217,7 +218,7 @@ impl Query {
             (Some(cursor), _) if cursor.fingerprint != fingerprint => {
                 Err(Error::Usage("the cursor is another query's; keep the type, the values and the order".into()))
             }
-            (Some(cursor), Order::Ascending) => Ok(start.max(after(&cursor.last_key))..end),
+            (Some(cursor), Order::Ascending) => Ok(start.max(successor(&cursor.last_key))..end),
             (Some(cursor), Order::Descending) => Ok(start..end.min(cursor.last_key.clone())),
         }
     }

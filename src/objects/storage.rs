@@ -4,17 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::layout::Series;
 use super::record::POINTER;
 use crate::error::Result;
-use crate::retry;
+use crate::retry::{self, concurrently};
 use crate::time::Time;
 use crate::wide::{NEVER, Put, Row, Slice, WideRows};
 
-const CONCURRENCY: usize = 32;
 const KEYS_PER_GET: usize = 100;
 const MOST_REMEMBERED: usize = 100_000;
 
@@ -99,9 +97,4 @@ impl Storage {
     pub(super) fn forget_listings(&self) {
         self.listed.lock().clear();
     }
-}
-
-/// The outcomes of `requests`, in their order.
-pub(super) async fn concurrently<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
-    futures::stream::iter(requests).buffered(CONCURRENCY).try_collect().await
 }

@@ -7,13 +7,13 @@ use serde::Serialize;
 use super::Objects;
 use super::catalog::{Catalog, Kind};
 use super::commit::Change;
-use super::id::{after, all_keys};
+use super::id::all_keys;
 use super::layout::{is_directory, owner_of};
 use super::record::{POINTER, Record};
-use super::storage::concurrently;
 use super::walk::{FIRST_SLICE, Walk};
+use crate::codec::successor;
 use crate::error::Result;
-use crate::retry;
+use crate::retry::{self, concurrently};
 use crate::time::Time;
 use crate::wide::{Row, Slice};
 
@@ -137,7 +137,7 @@ impl Objects {
             count += repairs.len() as u64;
             self.mend(kind, repairs, repair).await?;
             match found.get(FIRST_SLICE - 1) {
-                Some(last) => keys.start = after(last),
+                Some(last) => keys.start = successor(last),
                 None => return Ok(count),
             }
         }

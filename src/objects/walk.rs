@@ -5,10 +5,12 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::id::{after, all_keys, numbered};
+use super::id::{all_keys, numbered};
 use super::layout::{Series, Slot};
-use super::storage::{Storage, concurrently};
+use super::storage::Storage;
+use crate::codec::successor;
 use crate::error::{Error, Result};
+use crate::retry::concurrently;
 use crate::wide::{Row, Slice};
 
 /// The most rows to ask one partition for.
@@ -111,7 +113,7 @@ impl<'w> Walk<'w> {
         if descending {
             self.keys.end = horizon;
         } else {
-            self.keys.start = after(&horizon);
+            self.keys.start = successor(&horizon);
         }
         Ok(Some(rows))
     }

@@ -3,8 +3,9 @@
 mod file;
 mod place;
 
+pub(crate) use file::read_text;
 pub use place::{Options, Place, Remote};
-pub(crate) use place::{read_secret, take_login};
+pub(crate) use place::{read_secret, take_flag, take_login};
 
 use std::collections::BTreeMap;
 use std::num::NonZero;

@@ -179,3 +179,8 @@ pub(crate) fn take_login(options: &mut BTreeMap<String, String>) -> Result<Optio
         _ => Err("`username` and `password` go together".into()),
     }
 }
+
+/// Takes an option that is true or false out of a place's options.
+pub(crate) fn take_flag(options: &mut BTreeMap<String, String>, name: &str) -> Result<Option<bool>, String> {
+    options.remove(name).map(|text| text.parse().map_err(|_| format!("`{name}` must be true or false"))).transpose()
+}

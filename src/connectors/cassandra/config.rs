@@ -7,7 +7,7 @@ use scylla::client::session::OpenSsl010Config;
 use scylla::statement::Consistency;
 
 use crate::error::{Error, Result};
-use crate::settings::{Options, Remote};
+use crate::settings::{Options, Remote, take_flag};
 
 const OPTIONS: &str =
     "username, password, tls, tls.ca, tls.certificate, tls.key, datacenter, consistency, replication and buckets";
@@ -81,7 +81,7 @@ fn replication(text: &str) -> Option<Replication> {
 fn tls(options: &mut BTreeMap<String, String>) -> Result<Option<OpenSsl010Config>, String> {
     let [ca, certificate, key] = ["tls.ca", "tls.certificate", "tls.key"].map(|name| options.remove(name));
     let implied = ca.is_some() || certificate.is_some() || key.is_some();
-    if !options.remove("tls").map_or(Ok(implied), |on| on.parse()).map_err(|_| "`tls` must be true or false")? {
+    if !take_flag(options, "tls")?.unwrap_or(implied) {
         return Ok(None);
     }
     let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(|error| error.to_string())?;

@@ -1,11 +1,10 @@
 //! Registers and shelves on Cassandra.
 
 use async_trait::async_trait;
-use scylla::value::{CqlValue, Row};
 
 use super::session::requests;
 use super::{Cassandra, concurrently};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::ledger::{Entry, Ledger};
 use crate::register::{Certainty, Registers, Versioned};
 use crate::time::Time;
@@ -32,11 +31,7 @@ impl Registers for Cassandra {
             0 => keyspace.select(&statements.create_register, (deployment, name, value)).await?,
             _ => keyspace.select(&statements.swap_register, (expected + 1, value, deployment, name, expected)).await?,
         };
-        // The columns after `[applied]` differ between outcomes and between servers.
-        match reply.parse::<Row>()?.first().and_then(|row| row.columns.first()) {
-            Some(Some(CqlValue::Boolean(applied))) => Ok(*applied),
-            _ => Err(Error::damaged("a compare-and-set was answered without its outcome")),
-        }
+        reply.applied()
     }
 }
 

@@ -20,6 +20,7 @@ use scylla::serialize::row::SerializeRow;
 use scylla::statement::batch::{Batch, BatchType};
 use scylla::statement::prepared::PreparedStatement;
 use scylla::statement::{Consistency, SerialConsistency};
+use scylla::value::{CqlValue, Row};
 
 use super::config::{Config, Replication};
 use crate::connectors::Access;
@@ -263,6 +264,14 @@ fn explain_connect(place: &str, error: &NewSessionError) -> Error {
 pub(super) struct Rows(QueryRowsResult);
 
 impl Rows {
+    /// Whether a compare-and-set won. The columns after `[applied]` differ between outcomes and servers.
+    pub(super) fn applied(&self) -> Result<bool> {
+        match self.parse::<Row>()?.first().and_then(|row| row.columns.first()) {
+            Some(Some(CqlValue::Boolean(applied))) => Ok(*applied),
+            _ => Err(Error::damaged("a compare-and-set was answered without its outcome")),
+        }
+    }
+
     pub(super) fn parse<'r, R: DeserializeRow<'r, 'r>>(&'r self) -> Result<Vec<R>> {
         self.0.rows().map_err(Error::damaged)?.map(|row| row.map_err(Error::damaged)).collect()
     }

@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use scylla::statement::Consistency;
 use scylla::statement::prepared::PreparedStatement;
-use scylla::value::CqlValue;
 
 use super::concurrently;
 use super::config::{Config, Replication};
 use super::session::{Keyspace, Rows, requests};
 use crate::connectors::Access;
 use crate::connectors::wide::{Replicas, Wishes, never_built};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::retry;
 use crate::settings::{Remote, Settings};
 use crate::time::Time;
@@ -168,11 +167,7 @@ impl WideRows for CassandraRows {
             .iter()
             .map(|it| (ttl(it.expires, now), &*it.value, partition, &it.key, it.expected.as_deref()))
             .collect();
-        let reply = self.keyspace.swap_together(&self.swap, rows.len(), rows).await?;
-        match reply.parse::<scylla::value::Row>()?.first().and_then(|row| row.columns.first()) {
-            Some(Some(CqlValue::Boolean(applied))) => Ok(*applied),
-            _ => Err(Error::damaged("a compare-and-set was answered without its outcome")),
-        }
+        self.keyspace.swap_together(&self.swap, rows.len(), rows).await?.applied()
     }
 
     async fn get(&self, partition: &[u8], keys: &[&[u8]]) -> Result<Vec<Row>> {

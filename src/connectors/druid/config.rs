@@ -9,7 +9,7 @@ use super::overlord::Overlord;
 use crate::connectors::kafka::{Cluster, Topics};
 use crate::error::{Error, Result};
 use crate::plan::Binding;
-use crate::settings::{Options, Remote};
+use crate::settings::{Options, Remote, take_flag};
 
 const OPTIONS: &str = "kafka, topic, druid-kafka, kafka.PROPERTY, druid-kafka.PROPERTY, username, password, tls, tls.ca, \
                        staging and reset-offsets";
@@ -49,7 +49,7 @@ impl Config {
             topics: Topics::new(Cluster::new(&brokers, properties), &topic, Some(partitions), binding),
             consumer: consumer.map_err(wrong)?,
             staging: options.remove("staging").map(PathBuf::from),
-            reset_offsets: flag(&mut options, "reset-offsets").map_err(wrong)?.unwrap_or(false),
+            reset_offsets: take_flag(&mut options, "reset-offsets").map_err(wrong)?.unwrap_or(false),
             overlord: Overlord::new(&place, &remote.hosts, &mut options).map_err(wrong)?,
         };
         match options.keys().next() {
@@ -57,10 +57,6 @@ impl Config {
             None => Ok(config),
         }
     }
-}
-
-pub(super) fn flag(options: &mut BTreeMap<String, String>, name: &str) -> Result<Option<bool>, String> {
-    options.remove(name).map(|text| text.parse().map_err(|_| format!("`{name}` must be true or false"))).transpose()
 }
 
 fn take_prefixed(options: &mut BTreeMap<String, String>, prefix: &str) -> BTreeMap<String, String> {

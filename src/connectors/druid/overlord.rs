@@ -9,8 +9,8 @@ use reqwest::header::LOCATION;
 use reqwest::{Certificate, Client, Method, StatusCode, Url};
 use serde_json::Value;
 
-use super::config::flag;
 use crate::error::{Error, Result};
+use crate::settings::take_flag;
 
 const MOST_REDIRECTS: usize = 5;
 
@@ -35,7 +35,7 @@ impl Overlord {
     pub(super) fn new(place: &str, hosts: &[String], options: &mut BTreeMap<String, String>) -> Result<Self, String> {
         let login = crate::settings::take_login(options)?;
         let authority = options.remove("tls.ca");
-        let scheme = if flag(options, "tls")?.unwrap_or(authority.is_some()) { "https" } else { "http" };
+        let scheme = if take_flag(options, "tls")?.unwrap_or(authority.is_some()) { "https" } else { "http" };
         // Redirects are followed by hand and proxies not at all, since either would see the login.
         let mut client = Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
         client = client.connect_timeout(Duration::from_secs(3)).timeout(Duration::from_secs(120));

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::pool::Outcome;
-use crate::codec::{Cell, Cells};
+use crate::codec::{Cell, Cells, successor};
 use crate::store::Table;
 use crate::time::BatchId;
 
@@ -75,11 +75,6 @@ impl Run {
         db.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([self.id])?;
         Ok(())
     }
-}
-
-/// The least key that is greater than `key`.
-pub(super) fn successor(key: &[u8]) -> Vec<u8> {
-    [key, &[0]].concat()
 }
 
 /// Sorts by batch, key and window.

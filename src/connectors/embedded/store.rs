@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension};
 use super::Embedded;
 use super::pool::Outcome;
 use super::runs::{self, Run};
-use crate::codec::{Cell, Cells};
+use crate::codec::{Cell, Cells, successor};
 use crate::error::Result;
 use crate::store::{Bookmark, Page, Store, Table, Written};
 use crate::time::{BatchId, Frontier};
@@ -55,7 +55,7 @@ impl Store for Embedded {
     }
 
     async fn scan(&self, table: Table, from: Frontier, after: &Bookmark) -> Result<Page> {
-        let first = runs::successor(&after.key);
+        let first = successor(&after.key);
         let scan = move |db: &Connection| {
             let runs = uncovered(db, table, from)?;
             // Each run costs a block to enter, so a page is made long enough to be worth that.
