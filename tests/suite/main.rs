@@ -14,6 +14,7 @@ mod commands;
 mod crashes;
 mod druid;
 mod druid_leaders;
+mod druid_recovery;
 mod files;
 mod history;
 mod interleaving;
