@@ -53,6 +53,19 @@ fn into_requests<'p, 'c>(cells: &'p [Placed<'c>], most_rows: usize) -> impl Iter
     partitions.flat_map(move |cells| requests(cells, most_rows, |(_, cell)| cell.key.len() + cell.value.len()))
 }
 
+/// Batches are written oldest first and read newest first, so a read that sees one of a key's
+/// records sees all those before it.
+async fn newest_first<T, F: Future<Output = Result<T>>>(
+    generations: &[i64],
+    read: impl Fn(i64) -> F,
+) -> Result<Vec<T>> {
+    let mut replies = Vec::new();
+    for generation in generations.iter().rev() {
+        replies.push(read(*generation).await?);
+    }
+    Ok(replies)
+}
+
 fn cells_of(rows: &Rows) -> Result<Vec<Cell<'_>>> {
     let cell = |(key, batch, window, value)| Cell { key, window, batch: BatchId(batch), value };
     Ok(rows.parse()?.into_iter().map(cell).collect())
@@ -104,14 +117,14 @@ impl Cassandra {
         // Windows lie together only within a batch, so the range narrows a table of totals alone.
         let batches = if table.batched { [from.0.0, i64::MAX] } else { [0, 0] };
         let (bucket, (first, last)) = (table.bucket_of(key) as i16, windows.into_inner());
-        let read = async |generation: i64| {
+        let read = |generation: i64| async move {
             let (mut cells, values) =
                 (Cells::default(), (table.id, generation, bucket, key, batches[0], first, batches[1], last));
             let collect = |rows| cells_of(&rows).map(|page| cells.extend(page));
             self.keyspace.select_all(&self.statements.read_key, values, collect).await?;
             Ok(cells)
         };
-        Ok(Cells::concat(concurrently(generations.iter().copied().map(read).collect()).await?))
+        Ok(Cells::concat(newest_first(generations, read).await?))
     }
 
     /// Deletes the batches of `last`'s generation up to and including `last`.
@@ -143,7 +156,15 @@ impl Store for Cassandra {
                 .execute_together(&self.statements.put_cell, rows.len(), rows, stamp(request[0].1.batch, epoch))
                 .await
         };
-        concurrently(into_requests(&cells, ROWS_PER_WRITE).map(write).collect()).await?;
+        let mut requests: Vec<_> = into_requests(&cells, ROWS_PER_WRITE).collect();
+        requests.sort_by_key(|request| request[0].1.batch);
+        let batches: Vec<Vec<_>> = requests
+            .chunk_by(|a, b| a[0].1.batch == b[0].1.batch)
+            .map(|batch| batch.iter().copied().map(&write).collect())
+            .collect();
+        for batch in batches {
+            concurrently(batch).await?;
+        }
         if table.batched {
             self.keyspace.execute(&self.statements.put_epoch, (epoch as i64, epoch as i64, table.id)).await?;
         }
@@ -178,10 +199,12 @@ impl Store for Cassandra {
         // The generations seldom change, so they are read while their list is being checked.
         let expected = self.expected.lock().get(&table.id).cloned().unwrap_or_default();
         let read = self.read_generations(table, &expected, from, key, windows.clone());
-        let (mut generations, cells) = futures::try_join!(self.generations(table, from), read)?;
+        let (generations, cells) = futures::try_join!(self.generations(table, from), read)?;
         self.expected.lock().insert(table.id, generations.clone());
-        generations.retain(|generation| !expected.contains(generation));
-        Ok(Cells::concat(vec![cells, self.read_generations(table, &generations, from, key, windows).await?]))
+        if generations.iter().all(|generation| expected.contains(generation)) {
+            return Ok(cells);
+        }
+        self.read_generations(table, &generations, from, key, windows).await
     }
 
     async fn scan(&self, table: Table, from: Frontier, after: &Bookmark) -> Result<Page> {
@@ -190,11 +213,11 @@ impl Store for Cassandra {
             return Ok(Page::default());
         }
         let limit = (ROWS_PER_SCAN / generations.len()).max(64);
-        let select = |generation: &i64| {
-            let values = (table.id, *generation, after.bucket as i16, &after.key, limit as i32);
+        let select = |generation: i64| {
+            let values = (table.id, generation, after.bucket as i16, &after.key, limit as i32);
             self.keyspace.select(&self.statements.scan_cells, values)
         };
-        let replies = concurrently(generations.iter().map(select).collect()).await?;
+        let replies = newest_first(&generations, select).await?;
         let replies = replies.iter().map(cells_of).collect::<Result<Vec<_>>>()?;
 
         // The page ends at the first key that some reply may have cut short, which is read again whole.
