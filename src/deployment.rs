@@ -193,7 +193,10 @@ impl Deployment {
         let (database, mut head) = self.head().await?;
         for name in self.plan.spouts.iter().map(|spout| &spout.name) {
             let Some(place) = self.settings.spouts.get(name) else { continue };
-            let (spout, known) = (connectors::open_spout(place, &self.settings, true)?, head.partitions_of(name));
+            let (spout, known) = (
+                connectors::open_spout(place, &self.settings, self.plan.spouts[self.plan.spout(name)?].framing, true)?,
+                head.partitions_of(name),
+            );
             for now in retry::blocking(move || spout.survey(&known, Start::Earliest)).await? {
                 match head.positions.iter_mut().find(|at| at.spout == *name && at.partition.is(&now)) {
                     Some(at) => at.partition.end = now.end,

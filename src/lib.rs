@@ -51,7 +51,7 @@ pub mod register;
 
 mod codec;
 
-mod algebra;
+pub mod algebra;
 mod error;
 mod metrics;
 mod retry;
@@ -62,7 +62,8 @@ pub use cli::{main, tools};
 pub use client::{
     BlockingClient, Client, Freshness, OwnerStatus, PartitionStatus, SpoutStatus, Status, StoreStatus, Total,
 };
-pub use codec::{Format, Json, Scratch, Text, Value, json, text};
+pub use codec::Value;
+pub use codec::format::*;
 pub use connectors::druid;
 pub use deployment::Deployment;
 pub use engine::{Change, Changes, Covered, Method, Offline, Replaced};
@@ -71,7 +72,7 @@ pub use ledger::DeadLetter;
 pub use metrics::{Figure, Metrics};
 pub use plan::{Plan, Reference, Row};
 pub use sender::{Delivery, Fate, Sender, SenderBuilder};
-pub use settings::{Bindings, Options, Place, Remote, Settings};
+pub use settings::{Bindings, Options, Own, Place, Remote, Settings};
 pub use spout::Start;
 pub use time::{BadTime, BatchId, Batcher, EventTime, Frontier, RecordTime, Time, Tumbling};
 pub use topology::{BeamSpec, Deltas, StoreSpec, Stream, Summed, Topology, Windowed};
@@ -88,4 +89,6 @@ fn fresh_id() -> i64 {
 #[doc = include_str!("../docs/topologies.md")]
 #[doc = include_str!("../docs/reading.md")]
 #[doc = include_str!("../docs/beams.md")]
+#[doc = include_str!("../docs/algebra.md")]
+#[doc = include_str!("../docs/formats.md")]
 mod manual {}

@@ -3,6 +3,8 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
 
@@ -47,4 +49,27 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T>
 /// The outcomes of `requests` in any order, with a bounded number in flight.
 pub(crate) async fn concurrently<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     futures::stream::iter(requests).buffer_unordered(IN_FLIGHT).try_collect().await
+}
+
+/// Lets a thread that is not async wait for servers, for as long as its run lasts.
+#[derive(Clone)]
+pub(crate) struct Waiter {
+    runtime: Handle,
+    ended: CancellationToken,
+}
+
+impl Waiter {
+    /// Call it in async code.
+    pub(crate) fn new(ended: CancellationToken) -> Self {
+        Self { runtime: Handle::current(), ended }
+    }
+
+    /// `work` runs on the async threads, where a runtime that shuts down can drop it.
+    pub(crate) fn wait<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        match self.runtime.block_on(self.runtime.spawn(self.ended.clone().run_until_cancelled_owned(work))) {
+            Ok(Some(outcome)) => outcome,
+            Err(failure) if failure.is_panic() => Err(Error::worker(failure)),
+            _ => Err(Error::worker("the run has ended")),
+        }
+    }
 }

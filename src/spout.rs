@@ -6,6 +6,7 @@ use std::task::Waker;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::codec::{Envelope, Header};
 use crate::error::Result;
 use crate::time::Time;
 
@@ -66,24 +67,6 @@ impl<'a> Record<'a> {
         Self { slot, offset, time: None, payload, flaw: None, envelope: &() }
     }
 }
-
-/// A header's name, and its value if it has one.
-pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
-
-/// What comes with a record besides its payload. `()` is an empty one.
-pub trait Envelope {
-    /// The record's key.
-    fn key(&self) -> Option<&[u8]> {
-        None
-    }
-
-    /// The record's headers, in order.
-    fn headers(&self) -> Vec<Header<'_>> {
-        Vec::new()
-    }
-}
-
-impl Envelope for () {}
 
 /// Where a first run begins.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

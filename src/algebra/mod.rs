@@ -14,6 +14,17 @@ pub struct Overflow;
     note = "sum numbers, tuples or `Option`s of them, or declare a struct inside `summerhouse::semigroup! {{ … }}`"
 )]
 pub trait Semigroup {
+    /// Whether the order of adding plays no part. If it does, the engine keeps the order of the
+    /// input, and refuses input that has none, such as a topic with several partitions.
+    const COMMUTATIVE: bool = true;
+
+    /// Roughly the bytes that it holds outside itself, which count against the cache's size. It is
+    /// called at each addition, so it must be quick.
+    #[inline]
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+
     /// Adds `other` in place.
     ///
     /// # Errors

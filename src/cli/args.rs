@@ -41,6 +41,12 @@ struct Places {
     /// Where a spout reads: a file, folder, glob, `-` or Kafka [env: SUMMERHOUSE_SPOUT]
     #[arg(long = "spout", global = true, value_name = "[NAME=]URL")]
     spouts: Vec<String>,
+    /// Where a lookup table is read: a file or a compacted topic [env: SUMMERHOUSE_TABLE]
+    #[arg(long = "table", global = true, value_name = "[NAME=]URL")]
+    tables: Vec<String>,
+    /// The Schema Registry that Avro records refer to
+    #[arg(long, global = true, value_name = "URL", env = "SUMMERHOUSE_SCHEMA_REGISTRY", hide_env_values = true)]
+    schema_registry: Option<String>,
     /// Where a store is kept: a folder or Cassandra [default: summerhouse-data] [env: SUMMERHOUSE_STORE]
     #[arg(long = "store", global = true, value_name = "[NAME=]URL")]
     stores: Vec<String>,
@@ -132,6 +138,9 @@ pub(super) struct Effort {
     /// Memory for partial sums and cached cells [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, env = "SUMMERHOUSE_CACHE_SIZE")]
     cache_size: Option<usize>,
+    /// The most memory for each lookup table and for each view [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, env = "SUMMERHOUSE_TABLE_SIZE")]
+    table_size: Option<usize>,
 }
 
 /// On the command line, a date or a year alone stands for its start in UTC.
@@ -167,6 +176,9 @@ impl Args {
         settings.beams.overlay(from_environment("BEAM", plan.beams.iter().map(|beam| beam.name.as_str()))?);
         settings.beams.overlay(from_flags("--beam", &places.beams)?);
         settings.ledger = places.ledger.as_deref().map(str::parse).transpose()?.or(settings.ledger);
+        settings.schema_registry =
+            places.schema_registry.as_deref().map(str::parse).transpose()?.or(settings.schema_registry);
+        settings.tables.overlay(from_flags("--table", &places.tables)?);
         settings.deployment = places.deployment.clone().unwrap_or(settings.deployment);
         settings.connect_timeout = places.connect_timeout.unwrap_or(settings.connect_timeout);
         settings.archive = places.archive.as_deref().map(str::parse).transpose()?.or(settings.archive);
@@ -178,6 +190,7 @@ impl Args {
         }
         if let Command::Run(Run { effort, .. }) | Command::Offline(OfflineArgs { effort, .. }) = &self.command {
             settings.keep_going |= effort.keep_going;
+            settings.table_size = effort.table_size.unwrap_or(settings.table_size);
             settings.workers = effort.workers.unwrap_or(settings.workers);
             settings.cache_size = effort.cache_size.unwrap_or(settings.cache_size);
         }

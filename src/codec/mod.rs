@@ -1,7 +1,8 @@
 //! Input formats and the stored encodings. Uses `algebra` and `time`.
 
 mod cells;
-mod format;
+mod envelope;
+pub(crate) mod format;
 pub(crate) mod key;
 mod shape;
 pub(crate) mod stored;
@@ -9,7 +10,8 @@ mod trace;
 pub(crate) mod value;
 
 pub use cells::{Cell, Cells};
-pub use format::{Format, Json, Scratch, Text, json, text};
+pub use envelope::{Envelope, Header};
+pub(crate) use format::{Format, Framing, Schemas, Scratch, Undecoded};
 pub(crate) use shape::Shape;
 pub use value::Value;
 

@@ -8,6 +8,7 @@ mod embedded;
 mod file;
 pub(crate) mod kafka;
 mod outlets;
+mod registry;
 
 pub use outlets::open_beam;
 pub(crate) use outlets::{Custom, Plain};
@@ -16,6 +17,7 @@ pub(crate) mod wide;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::codec::{Framing, Schemas};
 use crate::error::{Error, Result};
 use crate::ledger::{Ledger, Transactional};
 use crate::retry;
@@ -82,11 +84,34 @@ impl Databases {
 }
 
 /// `once` says that the input is read to its present end, and not followed.
-pub(crate) fn open_spout(place: &Place, settings: &Settings, once: bool) -> Result<Arc<dyn Spout>> {
+pub(crate) fn open_spout(place: &Place, settings: &Settings, framing: Framing, once: bool) -> Result<Arc<dyn Spout>> {
     match place {
-        Place::Path(path) => file::open(path, once, settings.accept_loss),
+        Place::Path(path) => file::open(path, framing, once, settings.accept_loss),
+        Place::Own(own) => own.get("a spout"),
         Place::Kafka(remote) => Ok(Arc::new(kafka::KafkaSpout::open(remote, settings)?)),
         other => Err(Error::Usage(format!("{other} cannot be a spout; use a path, `-` or kafka://"))),
+    }
+}
+
+/// It contacts nothing until a schema is asked for.
+pub(crate) fn open_registry(settings: &Settings, waiter: &retry::Waiter) -> Result<Option<Arc<dyn Schemas>>> {
+    let open = |place: &Place| match place {
+        Place::Http(remote) => registry::open(remote, settings, waiter),
+        Place::Own(own) => own.get("a Schema Registry"),
+        other => Err(Error::Usage(format!("{other} cannot be a Schema Registry; use http:// or https://"))),
+    };
+    settings.schema_registry.as_ref().map(open).transpose()
+}
+
+impl Place {
+    /// A place at which a spout or a lookup table reads a [`Spout`] of your own.
+    pub fn spout(spout: impl Spout + 'static) -> Self {
+        crate::settings::Own::place(Arc::new(spout) as Arc<dyn Spout>)
+    }
+
+    /// A place that keeps totals in a [`Store`] of your own. The ledger must be kept elsewhere.
+    pub fn store(store: impl Store + 'static) -> Self {
+        crate::settings::Own::place(Arc::new(store) as Arc<dyn Store>)
     }
 }
 

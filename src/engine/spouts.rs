@@ -27,7 +27,7 @@ pub(super) async fn open(
             "spout `{name}` is not bound{several}; pass --spout {name}=PATH or --spout {name}=kafka://HOST:PORT/TOPIC"
         ))
     })?;
-    let spout = connectors::open_spout(place, settings, once)?;
+    let spout = connectors::open_spout(place, settings, plan.spouts[plan.spout(name)?].framing, once)?;
     let check = || {
         let spout = Arc::clone(&spout);
         retry::blocking(move || spout.check())

@@ -77,10 +77,13 @@
 
 #![allow(unsafe_code)]
 
+use std::mem::transmute;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Push, Rejection};
-use crate::codec::{Format, Scratch, key};
+use crate::codec::{Envelope, Format, Scratch, Undecoded, key};
+use crate::spout::Record;
 
 /// # Safety
 /// Nothing that holds the result may be used once `borrowed` has ended.
@@ -94,17 +97,28 @@ unsafe fn stretch<'a, T: ?Sized>(borrowed: &T) -> &'a T {
 #[inline]
 pub(crate) fn decode_and_push<'a, T>(
     format: &impl Format<'a, T>,
-    payload: &[u8],
+    record: &Record<'_>,
+    scratch: &mut Scratch,
     context: &mut Context,
     push: &mut Push<'a, T>,
 ) -> Result<(), Rejection> {
-    let scratch = Scratch::default();
+    scratch.clear();
     // SAFETY: the event is dropped before `push` returns, and by the argument above neither
-    // `format` nor `push` can keep any part of it.
-    let (payload, scratch) = unsafe { (stretch(payload), stretch(&scratch)) };
-    let Some(event) = format.decode(payload, scratch)? else {
-        context.blank = true;
-        return Ok(());
+    // `format` nor `push` can keep any part of it. The cast changes only a lifetime.
+    let (payload, scratch, envelope) = unsafe {
+        (stretch(record.payload), stretch(scratch), transmute::<&dyn Envelope, &'a dyn Envelope>(record.envelope))
+    };
+    let event = match format.decode(payload, envelope, scratch) {
+        Ok(Some(event)) => event,
+        Ok(None) => {
+            context.blank = true;
+            return Ok(());
+        }
+        Err(Undecoded::Malformed(reason)) => return Err(reason.into()),
+        Err(Undecoded::Stop(error)) => {
+            context.stopped = Some(error);
+            return Ok(());
+        }
     };
     context.observe(format.time_of(&event, context.time)?);
     push(context, event)

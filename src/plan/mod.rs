@@ -15,7 +15,7 @@ mod table;
 pub(crate) use cache::{Cache, Uncached};
 pub(crate) use outlet::{BeamPlan, Binding, Outbox, Outlet, check_size};
 pub(crate) use partial::{PartialSums, Purpose};
-pub(crate) use pipeline::{Context, Feed, Pipeline, Push, Rejection, Wiring, panic_message};
+pub(crate) use pipeline::{Context, Feed, Outside, Pipeline, Push, Rejection, Wiring, panic_message};
 pub use reference::Reference;
 
 use std::fmt;
@@ -75,6 +75,7 @@ pub(crate) type MakeFeed = Box<dyn Fn(&Wiring) -> Feed + Send + Sync>;
 
 pub(crate) struct SpoutPlan {
     pub name: String,
+    pub framing: crate::codec::Framing,
     pub instantiate: MakeFeed,
 }
 

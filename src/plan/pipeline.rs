@@ -32,7 +32,7 @@ impl From<String> for Rejection {
 pub(crate) type Push<'a, T> = Box<dyn FnMut(&mut Context, T) -> Result<(), Rejection> + 'a>;
 
 /// A spout's format with everything downstream of it.
-pub(crate) type Feed = Box<dyn FnMut(&mut Context, &[u8]) -> Result<(), Rejection>>;
+pub(crate) type Feed = Box<dyn FnMut(&mut Context, &Record<'_>) -> Result<(), Rejection>>;
 
 /// What operators know of the current record.
 #[derive(Debug)]
@@ -52,6 +52,8 @@ pub(crate) struct Context {
     pub blank: bool,
     /// The time of reading.
     pub now: Time,
+    /// What stops the run, through no fault of a record.
+    pub stopped: Option<Error>,
 }
 
 impl Context {
@@ -66,6 +68,7 @@ impl Context {
 
 /// The ends of one worker's operators, for those upstream to connect to.
 pub(crate) struct Wiring {
+    pub outside: Outside,
     partials: Vec<partial::Shared>,
     outboxes: Vec<Rc<RefCell<Outbox>>>,
 }
@@ -91,9 +94,10 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    pub(crate) fn new(plan: &Plan) -> Self {
+    pub(crate) fn new(plan: &Plan, outside: &Outside) -> Self {
         quieten_record_panics();
         let wiring = Wiring {
+            outside: outside.clone(),
             partials: plan.stores.iter().map(|store| (store.new_partial)(store)).collect(),
             outboxes: plan.beams.iter().map(|beam| Rc::new(Outbox::new(&beam.name, &beam.outlet).into())).collect(),
         };
@@ -111,6 +115,7 @@ impl Pipeline {
                 others: Some(Time::MAX),
                 late_for: None,
                 blank: false,
+                stopped: None,
                 now,
             },
             replaying: false,
@@ -143,6 +148,10 @@ impl Pipeline {
         &self.context
     }
 
+    pub(crate) fn check(&mut self) -> Result<()> {
+        self.context.stopped.take().map_or(Ok(()), Err)
+    }
+
     /// Reads the wall clock, which is too slow to do for each record.
     pub(crate) fn tick(&mut self) {
         self.context.now = Time::now();
@@ -160,7 +169,7 @@ impl Pipeline {
             return Err(flaw.to_owned());
         }
         IN_RECORD.set(true);
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| (self.feeds[spout])(context, record.payload)));
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| (self.feeds[spout])(context, record)));
         IN_RECORD.set(false);
         let reason = match outcome {
             Ok(Ok(())) => {
@@ -236,4 +245,9 @@ fn quieten_record_panics() {
 pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
     let formatted = || panic.downcast_ref::<String>().map(String::as_str);
     panic.downcast_ref::<&str>().copied().or_else(formatted).unwrap_or("no message")
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Outside {
+    pub schemas: Option<std::sync::Arc<dyn crate::codec::Schemas>>,
 }

@@ -39,7 +39,7 @@ impl Reference {
         let totals = vec![Totals::new(); plan.stores.len()];
         Self {
             plan: plan.clone(),
-            pipeline: Pipeline::new(plan),
+            pipeline: Pipeline::new(plan, &Default::default()),
             totals,
             payloads: vec![Vec::new(); plan.beams.len()],
             failures: Vec::new(),
@@ -54,6 +54,7 @@ impl Reference {
         let record = Record::plain(0, 0, payload.as_ref());
         self.pipeline.tick();
         self.failures.extend(self.pipeline.feed(self.plan.spout(spout)?, &record, &mut { Time::MIN }).err());
+        self.pipeline.check()?;
         for (index, (store, totals)) in self.plan.stores.iter().zip(&mut self.totals).enumerate() {
             let mut changes = [Cells::default()];
             self.pipeline.drain(index, &mut changes)?;

@@ -19,6 +19,9 @@ struct File {
     beam: Option<toml::Value>,
     ledger: Option<String>,
     archive: Option<String>,
+    schema_registry: Option<String>,
+    table: Option<toml::Value>,
+    table_size: Option<String>,
     kafka: Option<toml::Value>,
     cassandra: Option<toml::Value>,
     druid: Option<toml::Value>,
@@ -60,6 +63,9 @@ impl Settings {
         self.keep_going = file.keep_going.unwrap_or(self.keep_going);
         self.ledger = file.ledger.map(|url| url.parse()).transpose()?.or(self.ledger.take());
         self.archive = file.archive.map(|url| url.parse()).transpose()?.or(self.archive.take());
+        self.schema_registry = file.schema_registry.map(|url| url.parse()).transpose()?.or(self.schema_registry.take());
+        set(&mut self.table_size, file.table_size, parse_size)?;
+        self.tables.overlay(bindings("table", file.table)?);
         self.keep_batches = file.keep_batches.unwrap_or(self.keep_batches);
         self.spouts.overlay(bindings("spout", file.spout)?);
         self.stores.overlay(bindings("store", file.store)?);

@@ -4,7 +4,7 @@ mod file;
 mod place;
 
 pub(crate) use file::read_text;
-pub use place::{Options, Place, Remote};
+pub use place::{Options, Own, Place, Remote};
 pub(crate) use place::{read_secret, take_flag, take_login};
 
 use std::collections::BTreeMap;
@@ -70,6 +70,8 @@ pub struct Settings {
     pub deployment: String,
     /// Where the spouts read.
     pub spouts: Bindings,
+    /// Where the lookup tables are read.
+    pub tables: Bindings,
     /// Where the stores are kept. By default in the folder `summerhouse-data`.
     pub stores: Bindings,
     /// Where the beams write.
@@ -78,6 +80,8 @@ pub struct Settings {
     pub ledger: Option<Place>,
     /// Where raw records are kept: a folder or S3.
     pub archive: Option<Place>,
+    /// The Schema Registry that Avro records refer to.
+    pub schema_registry: Option<Place>,
     /// librdkafka properties for every Kafka place.
     pub kafka: Options,
     /// Options for every Cassandra place.
@@ -90,6 +94,8 @@ pub struct Settings {
     pub epoch: Duration,
     /// The memory for partial sums and the summers' caches, in bytes.
     pub cache_size: usize,
+    /// The most memory for each lookup table and for each view, in bytes.
+    pub table_size: usize,
     /// How long a server may take to answer at first. Once it has, a run waits for it for ever.
     pub connect_timeout: Duration,
     /// Where a first run begins.
@@ -114,6 +120,9 @@ impl Settings {
             beams: Bindings::default(),
             ledger: None,
             archive: None,
+            schema_registry: None,
+            tables: Bindings::default(),
+            table_size: 1 << 30,
             kafka: Options::default(),
             cassandra: Options::default(),
             druid: Options::default(),

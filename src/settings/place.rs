@@ -1,9 +1,12 @@
 //! Places: the URLs that spouts, stores and the ledger are bound to.
 
+use std::any::Any;
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 
@@ -69,7 +72,45 @@ pub enum Place {
     Druid(Remote),
     /// `s3://bucket/prefix`.
     S3(Remote),
+    /// `http://host:port/path` or `https://…`, with commas between several hosts.
+    Http(Remote),
+    /// A spout or store of the program's own.
+    Own(Own),
 }
+
+/// What [`Place::spout`] and [`Place::store`] make. Two are equal if one is a clone of the other.
+#[derive(Debug, Clone)]
+pub struct Own(i64, Arc<dyn Any + Send + Sync>);
+
+impl Own {
+    pub(crate) fn place(thing: impl Any + Send + Sync) -> Place {
+        Place::Own(Self(crate::fresh_id(), Arc::new(thing)))
+    }
+
+    pub(crate) fn get<T: Any + Clone>(&self, role: &str) -> Result<T> {
+        self.1.downcast_ref().cloned().ok_or_else(|| Error::Usage(format!("that place of your own cannot be {role}")))
+    }
+}
+
+impl Ord for Own {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0)
+    }
+}
+
+impl PartialOrd for Own {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Own {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Own {}
 
 impl FromStr for Place {
     type Err = Error;
@@ -89,6 +130,7 @@ impl FromStr for Place {
             }
             Some(("druid", rest)) => Remote::parse(rest, 8888, "druid://HOST:PORT/DATASOURCE").map(Self::Druid),
             Some(("s3", rest)) => Remote::parse_bucket(rest).map(Self::S3),
+            Some((scheme @ ("http" | "https"), rest)) => Remote::parse_http(scheme, rest).map(Self::Http),
             Some((scheme, _)) => Err(Error::Usage(format!(
                 "`{scheme}://` is not a known kind of place; use a path, kafka://, cassandra://, druid:// or s3://"
             ))),
@@ -132,6 +174,15 @@ impl Remote {
         Self::split(text, "s3://BUCKET/PREFIX")
     }
 
+    /// Each host keeps the scheme.
+    fn parse_http(scheme: &str, text: &str) -> Result<Self> {
+        let remote = Self::split(text, "http://HOST:PORT/PATH")?;
+        Ok(Self {
+            hosts: remote.hosts.concat().split(',').map(|host| format!("{scheme}://{host}")).collect(),
+            ..remote
+        })
+    }
+
     fn parse(text: &str, default_port: u16, form: &str) -> Result<Self> {
         let (Self { hosts, name, options }, wrong) = (Self::split(text, form)?, |problem| malformed(problem, form));
         if name.is_empty() || name.contains(['/', '&', '=', ';']) {
@@ -167,6 +218,8 @@ impl fmt::Display for Place {
             Self::Cassandra(remote) => write!(f, "cassandra://{remote}"),
             Self::Druid(remote) => write!(f, "druid://{remote}"),
             Self::S3(remote) => write!(f, "s3://{remote}"),
+            Self::Http(remote) => remote.fmt(f),
+            Self::Own(_) => f.write_str("the program's own place"),
         }
     }
 }

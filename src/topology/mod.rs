@@ -22,7 +22,7 @@ use crate::plan::{BeamPlan, Context, Plan, Rejection, SpoutPlan, StorePlan, Wiri
 use crate::time::Batcher;
 
 /// A [`Feed`](crate::plan::Feed) while its topology is being built.
-type Feed<'a> = Box<dyn FnMut(&mut Context, &[u8]) -> Result<(), Rejection> + 'a>;
+type Feed<'a> = Box<dyn FnMut(&mut Context, &crate::spout::Record<'_>) -> Result<(), Rejection> + 'a>;
 type MakeFeed<'a> = Box<dyn Fn(&Wiring) -> Feed<'a> + Send + Sync + 'a>;
 
 /// What has been declared so far.
@@ -47,7 +47,7 @@ impl Draft {
 /// The lifetime `'a` is the current record: events may borrow from it, and nothing can keep them.
 pub struct Topology<'a> {
     draft: Rc<RefCell<Draft>>,
-    spouts: RefCell<Vec<(String, MakeFeed<'a>)>>,
+    spouts: RefCell<Vec<(String, crate::codec::Framing, MakeFeed<'a>)>>,
     invariant: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
@@ -61,9 +61,10 @@ impl<'a> Topology<'a> {
         let (node, format) = (Arc::clone(&stream.node), Arc::new(format));
         let instantiate = move |wiring: &Wiring| -> Feed<'a> {
             let (mut push, format) = (node.instantiate(wiring), Arc::clone(&format));
-            Box::new(move |context, payload| lend::decode_and_push(&*format, payload, context, &mut push))
+            let mut scratch = crate::codec::Scratch::new(wiring.outside.schemas.clone());
+            Box::new(move |context, record| lend::decode_and_push(&*format, record, &mut scratch, context, &mut push))
         };
-        self.spouts.borrow_mut().push((name.into(), Box::new(instantiate)));
+        self.spouts.borrow_mut().push((name.into(), F::FRAMING, Box::new(instantiate)));
         stream
     }
 
@@ -92,7 +93,11 @@ impl Plan {
         build(&topology);
         let Draft { steps, stores, beams } = topology.draft.take();
         graph::check(&steps, Location::caller())?;
-        let spouts = topology.spouts.take().into_iter().map(|(name, instantiate)| SpoutPlan { name, instantiate });
+        let spouts = topology.spouts.take().into_iter().map(|(name, framing, instantiate)| SpoutPlan {
+            name,
+            framing,
+            instantiate,
+        });
         Ok(Plan { steps: steps.into(), spouts: spouts.collect(), stores: stores.into(), beams: beams.into() })
     }
 }

@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod algebra;
 mod archive;
 mod bad_input;
 mod beams;
@@ -15,7 +16,9 @@ mod crashes;
 mod druid;
 mod druid_leaders;
 mod druid_recovery;
+mod druid_sketches;
 mod files;
+mod formats;
 mod history;
 mod interleaving;
 mod kafka;

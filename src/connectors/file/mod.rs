@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::spout::Spout;
 
 /// `once` says that the input is read to its present end, and not followed.
-pub(super) fn open(path: &Path, once: bool, accept_loss: bool) -> Result<Arc<dyn Spout>> {
+pub(super) fn open(path: &Path, _: crate::codec::Framing, once: bool, accept_loss: bool) -> Result<Arc<dyn Spout>> {
     if path == Path::new("-") || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
         return Ok(Arc::new(pipe::Pipe(path.into())));
     }

@@ -32,8 +32,8 @@ pub(super) struct Intake<'j> {
 }
 
 impl<'j> Intake<'j> {
-    pub(super) fn new(job: &'j Job, waker: Waker) -> Self {
-        let mut pipeline = Pipeline::new(&job.plan);
+    pub(super) fn new(job: &'j Job, outside: &crate::plan::Outside, waker: Waker) -> Self {
+        let mut pipeline = Pipeline::new(&job.plan, outside);
         pipeline.replaying = matches!(job.pass, Pass::Offline { .. });
         for (store, summing) in job.stores.iter().enumerate() {
             pipeline.set_purpose(store, summing.as_ref().map_or(Purpose::NONE, |summing| summing.purpose.clone()));
@@ -67,6 +67,7 @@ impl<'j> Intake<'j> {
             busy |= reader.poll(&mut |record| {
                 records += u64::from(tracks[record.slot].take(&record, &clocks, pipeline, job, report));
             })?;
+            pipeline.check()?;
             let dead_letters = (report.dead_letters.len() - letters) as u64;
             report.tallies[*spout] += Tally { records, dead_letters };
             self.any_succeeded |= records > dead_letters;

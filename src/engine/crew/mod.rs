@@ -102,10 +102,12 @@ impl Crew {
         control.set_clocks(LeastClocks::of(assignments.iter().map(|it| (it.clock.max(it.floor), it.position))));
         control.assign(assignments);
         let (outbox, epochs) = mpsc::unbounded_channel();
+        let waiter = crate::retry::Waiter::new(control.aborted.clone());
         let shared = worker::Shared {
             job,
             control: Arc::clone(&control),
-            runtime: tokio::runtime::Handle::current(),
+            outside: crate::plan::Outside { schemas: crate::connectors::open_registry(settings, &waiter)? },
+            waiter,
             epoch: settings.epoch,
             budget: settings.cache_size / workers / 3,
         };

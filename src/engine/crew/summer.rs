@@ -6,7 +6,7 @@ use super::Summing;
 use super::worker::Shared;
 use crate::codec::Cells;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::plan::{Cache, StorePlan, Uncached};
 use crate::retry;
 
@@ -66,9 +66,6 @@ impl Summer {
         if loads.is_empty() {
             return Ok(Vec::new());
         }
-        let Shared { runtime, control, .. } = &*self.shared;
-        let loads =
-            runtime.spawn(control.aborted.clone().run_until_cancelled_owned(futures::future::try_join_all(loads)));
-        runtime.block_on(loads).ok().flatten().unwrap_or_else(|| Err(Error::worker("the run has ended")))
+        self.shared.waiter.wait(futures::future::try_join_all(loads))
     }
 }

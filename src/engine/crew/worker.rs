@@ -24,7 +24,8 @@ const POLL_EVERY: Duration = Duration::from_millis(20);
 pub(super) struct Shared {
     pub job: Job,
     pub control: Arc<Control>,
-    pub runtime: tokio::runtime::Handle,
+    pub waiter: crate::retry::Waiter,
+    pub outside: crate::plan::Outside,
     pub epoch: Duration,
     /// One worker's bytes for its partial sums, and for each generation of its caches.
     pub budget: usize,
@@ -58,7 +59,7 @@ pub(super) fn run(worker: &mut Worker, shared: &Arc<Shared>, sender: &UnboundedS
     let (outbox, closed) = (Outbox(sender.clone(), Arc::clone(control)), Rc::new(Cell::new(0)));
     let mut input = dataflow::build(worker, shared, &outbox, Rc::clone(&closed));
     input.advance_to(shared.job.last_epoch + 1);
-    let mut intake = Intake::new(&shared.job, control.enlist());
+    let mut intake = Intake::new(&shared.job, &shared.outside, control.enlist());
     outbox.guard(|| read(worker, shared, &mut intake, &mut input, &closed));
     drop(input);
     while !control.aborted.is_cancelled() && worker.step_or_park(None) {}

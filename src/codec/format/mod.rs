@@ -1,9 +1,12 @@
 //! Formats: how a record's bytes become an event with a time.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::Envelope;
+use crate::error::Error;
 use crate::time::{EventTime, RecordTime, Time};
 
 /// Decodes records into events of type `T`, which may borrow from the record.
@@ -17,11 +20,19 @@ pub trait Format<'a, T>: Send + Sync + 'static {
     /// The name that `plan` shows.
     const NAME: &'static str;
 
+    /// How a file is cut into records.
+    const FRAMING: Framing = Framing::Lines;
+
     /// The event in `payload`, or `None` if it holds no event, like a blank line between JSON values.
     ///
     /// # Errors
-    /// The reason, for the dead letter.
-    fn decode(&self, payload: &'a [u8], scratch: &'a Scratch) -> Result<Option<T>, String>;
+    /// Usually the reason for a dead letter.
+    fn decode(
+        &self,
+        payload: &'a [u8],
+        envelope: &'a dyn Envelope,
+        scratch: &'a Scratch,
+    ) -> Result<Option<T>, Undecoded>;
 
     /// The event's time, given its record's.
     ///
@@ -30,10 +41,55 @@ pub trait Format<'a, T>: Send + Sync + 'static {
     fn time_of(&self, event: &T, record: Time) -> Result<Time, String>;
 }
 
+/// How a file is cut into records.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Framing {
+    /// A line is a record.
+    Lines,
+}
+
+/// Why a record gave no event.
+#[derive(Debug)]
+pub enum Undecoded {
+    /// The record is at fault, and becomes a dead letter with this reason.
+    Malformed(String),
+    /// The record may be good, so the run stops before it.
+    Stop(Error),
+}
+
+impl From<String> for Undecoded {
+    fn from(reason: String) -> Self {
+        Self::Malformed(reason)
+    }
+}
+
+/// Where the schemas that records name by id are found.
+#[allow(dead_code)]
+pub(crate) trait Schemas: Send + Sync {
+    /// The schema's text, if there is one of that id. It waits for a registry that is down.
+    fn find(&self, id: u32) -> Result<Option<String>, Error>;
+}
+
 /// Room for what an event borrows but its record does not hold as it is. It lasts as long as the record.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Scratch {
     unescaped: OnceCell<sonic_rs::Value>,
+    #[allow(dead_code)]
+    schemas: Option<Arc<dyn Schemas>>,
+}
+
+impl Scratch {
+    /// For one spout on one worker.
+    pub(crate) fn new(schemas: Option<Arc<dyn Schemas>>) -> Self {
+        Self { schemas, ..Self::default() }
+    }
+
+    /// Called before each record, once nothing borrows from the last.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.unescaped.take();
+    }
 }
 
 /// The format that [`json`] makes.
@@ -65,15 +121,20 @@ where
     const NAME: &'static str = "json";
 
     #[inline]
-    fn decode(&self, payload: &'a [u8], scratch: &'a Scratch) -> Result<Option<T>, String> {
+    fn decode(&self, payload: &'a [u8], _: &'a dyn Envelope, scratch: &'a Scratch) -> Result<Option<T>, Undecoded> {
         let text = utf8(payload)?;
-        sonic_rs::from_str(text).map(Some).or_else(|_| decode_unescaped(text, scratch))
+        sonic_rs::from_str(text).map(Some).or_else(|_| Ok(decode_unescaped(text, scratch)?))
     }
 
     #[inline]
     fn time_of(&self, event: &T, record: Time) -> Result<Time, String> {
         (self.0)(event).resolve(record).map_err(|error| error.to_string())
     }
+}
+
+/// A format's time function for events that have no time of their own, such as a table's rows.
+pub fn untimed<T>(_: &T) -> RecordTime {
+    RecordTime
 }
 
 /// A `&str` cannot borrow text that has escapes, but it can borrow from a parsed copy.
@@ -121,8 +182,8 @@ impl<'a, R: EventTime, F: Fn(&str) -> R + Send + Sync + 'static> Format<'a, &'a 
     const NAME: &'static str = "text";
 
     #[inline]
-    fn decode(&self, payload: &'a [u8], _: &'a Scratch) -> Result<Option<&'a str>, String> {
-        utf8(payload).map(|text| Some(text.trim_start_matches('\u{feff}')))
+    fn decode(&self, payload: &'a [u8], _: &'a dyn Envelope, _: &'a Scratch) -> Result<Option<&'a str>, Undecoded> {
+        Ok(Some(utf8(payload)?.trim_start_matches('\u{feff}')))
     }
 
     #[inline]

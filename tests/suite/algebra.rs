@@ -1,0 +1,1 @@
+//! The laws and results of each summed type.

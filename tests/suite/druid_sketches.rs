@@ -1,0 +1,1 @@
+//! Sketches that are built here and merged by Druid.

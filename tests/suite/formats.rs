@@ -1,0 +1,1 @@
+//! Formats other than JSON and text.
