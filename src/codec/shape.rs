@@ -27,6 +27,8 @@ pub(crate) enum Shape {
     Tuple(Vec<Shape>),
     Struct(Vec<(String, Shape)>),
     Enum(Vec<String>),
+    /// A sketch, by its kind and size.
+    Sketch(String),
 }
 
 impl Shape {
@@ -73,6 +75,7 @@ impl fmt::Display for Shape {
             Self::Tuple(parts) => write!(f, "({})", list(parts.iter().map(Shape::to_string))),
             Self::Struct(fields) => write!(f, "{{{}}}", list(fields.iter().map(|(name, of)| format!("{name}: {of}")))),
             Self::Enum(variants) => f.write_str(&variants.join(" | ")),
+            Self::Sketch(name) => f.write_str(name),
         }
     }
 }

@@ -7,6 +7,7 @@ use serde::de::value::{BorrowedStrDeserializer, Error};
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, Visitor};
 
 use super::Shape;
+use crate::algebra::SKETCH_MARK;
 
 /// Recursive types are cut off here.
 const DEEPEST: usize = 12;
@@ -95,7 +96,11 @@ impl<'de> Deserializer<'de> for Tracer<'_> {
         self.deserialize_unit(visitor)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Error> {
+        if name == SKETCH_MARK {
+            *self.shape = Shape::Sketch((&visitor as &dyn de::Expected).to_string());
+            return visitor.visit_unit();
+        }
         self.parts(1, &[], |mut parts| visitor.visit_newtype_struct(parts.take()?), |mut of| *last(&mut of))
     }
 
