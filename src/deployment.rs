@@ -18,9 +18,9 @@ use crate::metrics::Metrics;
 use crate::plan::{Plan, Row, StorePlan};
 use crate::register::Certainty;
 use crate::retry;
-use crate::settings::{Place, Settings};
+use crate::settings::Settings;
 use crate::spout::Start;
-use crate::store::Manifest;
+use crate::store::{Manifest, Store};
 use crate::time::Time;
 
 /// A topology and where it runs, for a program that does not use [`main`](crate::main).
@@ -60,8 +60,13 @@ impl Deployment {
     ///
     /// # Errors
     /// If a setting is out of range, or names a spout or store that the plan lacks.
-    pub fn new(plan: Plan, settings: Settings) -> Result<Self> {
+    pub fn new(plan: Plan, mut settings: Settings) -> Result<Self> {
         settings.check()?;
+        for (bindings, own) in [(&mut settings.spouts, &plan.own.spouts), (&mut settings.stores, &plan.own.stores)] {
+            own.iter()
+                .for_each(|(name, place)| _ = bindings.named.entry(name.clone()).or_insert_with(|| place.clone()));
+        }
+        settings.tables.named.keys().try_for_each(|name| plan.table(name).map(drop))?;
         settings.spouts.named.keys().try_for_each(|name| plan.spout(name).map(drop))?;
         settings.stores.named.keys().try_for_each(|name| plan.store(name).map(drop))?;
         settings.beams.named.keys().try_for_each(|name| plan.beam(name).map(drop))?;
@@ -176,7 +181,7 @@ impl Deployment {
         let (database, head) = self.head().await?;
         let mut shelves: Vec<Letters> = (0..head.positions.len()).map(Letters::Online).collect();
         for store in self.plan.stores.iter() {
-            let place = self.open(&self.settings.place_of_store(&store.name)).await?.store;
+            let place = self.open_store(&store.name).await?;
             let snapshot =
                 Manifest::read(&*place, &store.name, Certainty::Acknowledged).await?.and_then(|it| it.value.snapshot);
             shelves.extend(snapshot.into_iter().flat_map(|snapshot| snapshot.letters).map(Letters::Offline));
@@ -206,7 +211,7 @@ impl Deployment {
         }
         let mut stores = Vec::new();
         for name in self.plan.stores.iter().map(|store| store.name.as_str()) {
-            stores.push((name, self.open(&self.settings.place_of_store(name)).await?.store));
+            stores.push((name, self.open_store(name).await?));
         }
         let mut status = client::status(&self.settings.deployment, head, stores).await?;
         for beam in self.plan.beams.iter() {
@@ -215,7 +220,7 @@ impl Deployment {
                 status.beams.get_mut(&beam.name).filter(|_| binding.place.is_some() || !beam.outlet.needs_place())
             {
                 // The rest is worth showing most of all when a beam's server is down.
-                let own = Arc::clone(&beam.outlet).open(&binding)?.status().await;
+                let own = beam.open(&binding)?.status().await;
                 fields.extend(
                     own.unwrap_or_else(|error| [("error".into(), error.to_string().into())].into_iter().collect()),
                 );
@@ -224,13 +229,13 @@ impl Deployment {
         Ok(status)
     }
 
-    async fn open(&self, place: &Place) -> Result<Database> {
-        self.databases.open(place, &self.settings, Access::Existing).await
+    async fn open_store(&self, name: &str) -> Result<Arc<dyn Store>> {
+        self.databases.open_store(&self.settings.place_of_store(name), &self.settings, Access::Existing).await
     }
 
     async fn head(&self) -> Result<(Database, Head)> {
         let place = self.settings.place_of_ledger(self.plan.stores.iter().map(|store| store.name.as_str()))?;
-        let database = self.open(&place).await?;
+        let database = self.databases.open(&place, &self.settings, Access::Existing).await?;
         let head = Head::read(&*database.ledger, Certainty::Acknowledged).await?;
         Ok((database, head.ok_or_else(|| connectors::never_run(&self.settings.deployment, place))?.value))
     }
@@ -238,14 +243,14 @@ impl Deployment {
     async fn totals(&self, index: usize) -> Result<&Arc<Totals>> {
         let store = &self.plan.stores[index];
         let open = || async {
-            let place = self.open(&self.settings.place_of_store(&store.name)).await?.store;
+            let place = self.open_store(&store.name).await?;
             let totals = Totals::open(place, &store.name, store.schema.key.clone(), store.value.clone()).await?;
-            totals.manifest().schema.check_readable(&store.name, &store.schema, &store.value).map(|()| totals)
+            totals.manifest().schema.check_readable(&store.name, &store.schema, &store.value).map(|()| totals.into())
         };
         self.totals[index].get_or_try_init(open).await
     }
 }
 
 fn rows(store: &StorePlan, totals: &Cells) -> Result<Vec<Row>> {
-    totals.iter().map(|total| total.and_then(|total| store.row(total.key, total.window, total.value))).collect()
+    totals.iter().map(|total| store.row(total?)).collect()
 }

@@ -20,8 +20,12 @@
 //! }
 //! ```
 
+// For the one file that is also an example.
+extern crate self as summerhouse;
+
 // From the top layer down. A module uses only those after it.
 mod cli;
+pub mod testing;
 
 mod deployment;
 mod sender;
@@ -70,12 +74,18 @@ pub use engine::{Change, Changes, Covered, Method, Offline, Replaced};
 pub use error::{Error, Result};
 pub use ledger::DeadLetter;
 pub use metrics::{Figure, Metrics};
-pub use plan::{Plan, Reference, Row};
+pub use plan::follow::Viewed;
+pub use plan::lookup::ServiceLimits;
+pub use plan::{Parts, Plan, Reference, Row};
 pub use sender::{Delivery, Fate, Sender, SenderBuilder};
 pub use settings::{Bindings, Options, Own, Place, Remote, Settings};
 pub use spout::Start;
-pub use time::{BadTime, BatchId, Batcher, EventTime, Frontier, RecordTime, Time, Tumbling};
-pub use topology::{BeamSpec, Deltas, StoreSpec, Stream, Summed, Topology, Windowed};
+pub use store::Session;
+pub use time::{BadTime, BatchId, Batcher, EventTime, Frontier, RecordTime, Time, Tumbling, Window};
+pub use topology::{
+    Announced, BeamSpec, Closed, Comparable, Deltas, Either, Lookup, Metadata, Ranked, StoreSpec, Stream, Summed,
+    Topology, ViewSpec, Windowed,
+};
 
 /// An id that no other process will draw.
 fn fresh_id() -> i64 {

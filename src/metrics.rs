@@ -1,6 +1,12 @@
 //! Live figures of a run.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::time::Time;
 
 /// A number that one thread updates and others watch.
 #[derive(Debug, Default)]
@@ -39,6 +45,75 @@ pub struct Metrics {
     pub advance: Figure,
     /// One more than the lag, so that the default is "unknown".
     lag: Figure,
+    pub(crate) detail: Mutex<Detail>,
+}
+
+/// What a run is doing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// Checking its places and loading its tables.
+    #[default]
+    Starting,
+    /// Waiting for another owner to end.
+    Standby,
+    /// Recovering, or reading as owner.
+    Owner,
+}
+
+/// The figures that change once an epoch. Each map goes by name.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Detail {
+    pub phase: Phase,
+    pub epoch: u64,
+    pub watermark: Option<Time>,
+    /// Records and dead letters.
+    pub spouts: BTreeMap<String, (u64, u64)>,
+    pub stores: BTreeMap<String, Summed>,
+    /// Messages.
+    pub beams: BTreeMap<String, u64>,
+    /// The user's, since the deployment began.
+    pub counters: BTreeMap<String, u64>,
+    pub commits: Timings,
+    pub applies: Timings,
+}
+
+/// The work of one store's summers.
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Summed {
+    /// The pairs that went in.
+    pub pairs: u64,
+    /// The cells that came out.
+    pub cells: u64,
+    /// How many of those had to be looked for in the store, since the cache did not have them.
+    pub misses: u64,
+}
+
+impl std::ops::AddAssign for Summed {
+    fn add_assign(&mut self, other: Self) {
+        *self = Self {
+            pairs: self.pairs + other.pairs,
+            cells: self.cells + other.cells,
+            misses: self.misses + other.misses,
+        };
+    }
+}
+
+/// A histogram of durations.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Timings {
+    /// How many were within each of `BOUNDS` but not the one before, and then how many were longer.
+    pub counts: [u64; Self::BOUNDS.len() + 1],
+    pub sum: Duration,
+}
+
+impl Timings {
+    /// In milliseconds.
+    pub(crate) const BOUNDS: [u64; 11] = [1, 2, 5, 10, 25, 50, 100, 250, 1000, 5000, 30_000];
+
+    pub(crate) fn add(&mut self, took: Duration) {
+        self.counts[Self::BOUNDS.partition_point(|bound| Duration::from_millis(*bound) < took)] += 1;
+        self.sum += took;
+    }
 }
 
 /// What one epoch amounts to.

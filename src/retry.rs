@@ -1,9 +1,12 @@
 //! Waiting for servers.
 
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt};
-use tokio::runtime::Handle;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
@@ -54,21 +57,40 @@ pub(crate) async fn concurrently<T>(requests: Vec<impl Future<Output = Result<T>
 /// Lets a thread that is not async wait for servers, for as long as its run lasts.
 #[derive(Clone)]
 pub(crate) struct Waiter {
-    runtime: Handle,
+    runtime: Option<Handle>,
     ended: CancellationToken,
 }
 
 impl Waiter {
     /// Call it in async code.
     pub(crate) fn new(ended: CancellationToken) -> Self {
-        Self { runtime: Handle::current(), ended }
+        Self { runtime: Some(Handle::current()), ended }
+    }
+
+    /// For code that has no run. It starts a runtime when it first needs one.
+    pub(crate) fn standalone() -> Self {
+        Self { runtime: None, ended: CancellationToken::new() }
+    }
+
+    pub(crate) fn ended(&self) -> CancellationToken {
+        self.ended.clone()
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended.is_cancelled()
     }
 
     /// `work` runs on the async threads, where a runtime that shuts down can drop it.
     pub(crate) fn wait<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-        match self.runtime.block_on(self.runtime.spawn(self.ended.clone().run_until_cancelled_owned(work))) {
-            Ok(Some(outcome)) => outcome,
-            Err(failure) if failure.is_panic() => Err(Error::worker(failure)),
+        static OWN: LazyLock<io::Result<Runtime>> =
+            LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build());
+        let runtime =
+            self.runtime.as_ref().map_or_else(|| OWN.as_ref().map(Runtime::handle), Ok).map_err(Error::worker)?;
+        let (work, (sender, outcome)) = (self.ended.clone().run_until_cancelled_owned(work), mpsc::sync_channel(1));
+        runtime.spawn(async move { sender.send(AssertUnwindSafe(work).catch_unwind().await).is_ok() });
+        match outcome.recv() {
+            Ok(Ok(Some(outcome))) => outcome,
+            Ok(Err(_)) => Err(Error::worker("an async call panicked")),
             _ => Err(Error::worker("the run has ended")),
         }
     }

@@ -68,6 +68,30 @@ impl<'a> Record<'a> {
     }
 }
 
+/// A copy of an envelope.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct OwnedEnvelope {
+    pub key: Option<Vec<u8>>,
+    pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+}
+
+impl From<&dyn Envelope> for OwnedEnvelope {
+    fn from(envelope: &dyn Envelope) -> Self {
+        let headers = envelope.headers().into_iter().map(|(name, value)| (name.to_vec(), value.map(Into::into)));
+        Self { key: envelope.key().map(Into::into), headers: headers.collect() }
+    }
+}
+
+impl Envelope for OwnedEnvelope {
+    fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref()
+    }
+
+    fn headers(&self) -> Vec<Header<'_>> {
+        self.headers.iter().map(|(name, value)| (&name[..], value.as_deref())).collect()
+    }
+}
+
 /// Where a first run begins.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
@@ -113,6 +137,61 @@ pub enum Pace {
 }
 
 /// A source of partitioned records. Its methods may block.
+///
+/// It must be able to give a partition's records again from any offset, since a crash may undo
+/// what was read. This one has one partition, with the squares of the numbers below ten:
+///
+/// ```
+/// use std::task::Waker;
+/// use summerhouse::spout::{Pace, Partition, Reader, Record, Spout};
+/// use summerhouse::*;
+///
+/// struct Squares;
+///
+/// impl Spout for Squares {
+///     fn survey(&self, known: &[Partition], _: Start) -> Result<Vec<Partition>> {
+///         let offset = known.first().map_or(0, |partition| partition.offset);
+///         Ok(vec![Partition { source: "squares".into(), number: 0, offset, end: Some(10), identity: Vec::new() }])
+///     }
+///
+///     fn reader(&self, _: Waker) -> Result<Box<dyn Reader>> {
+///         Ok(Box::new(Counting(Vec::new())))
+///     }
+/// }
+///
+/// /// Each partition, with the offset at which it is to end.
+/// struct Counting(Vec<(Partition, u64)>);
+///
+/// impl Reader for Counting {
+///     fn assign(&mut self, partition: Partition, until: Option<u64>) -> Result<()> {
+///         Ok(self.0.push((partition, until.unwrap_or(10))))
+///     }
+///
+///     fn poll(&mut self, each: &mut dyn FnMut(Record<'_>)) -> Result<bool> {
+///         let Some((partition, _)) = self.0.iter_mut().find(|(it, until)| it.offset < *until) else { return Ok(false) };
+///         each(Record::plain(0, partition.offset, partition.offset.pow(2).to_string().as_bytes()));
+///         partition.offset += 1;
+///         Ok(true)
+///     }
+///
+///     fn position(&self, slot: usize) -> (&Partition, Pace) {
+///         let (partition, until) = &self.0[slot];
+///         (partition, if partition.offset < *until { Pace::Behind } else { Pace::Finished })
+///     }
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// let plan = Plan::new(|t| {
+///     let squares = t.custom_spout("squares", Squares, json(untimed::<u64>));
+///     squares.map(|square| ("all", square)).sum_by_key(t.store("sum", Batcher::hours(1)));
+/// })?;
+/// # let (mut settings, folder) = (Settings::new("squares"), tempfile::tempdir().unwrap());
+/// # (settings.stores.default, settings.until_end) = (Some(Place::Path(folder.path().into())), true);
+/// let deployment = Deployment::new(plan, settings)?;
+/// deployment.run(std::future::pending()).await?;
+/// assert_eq!(deployment.get("sum", "all", ..).await?[0].value, "285");
+/// # Ok(()) }
+/// ```
 pub trait Spout: Send + Sync {
     /// Checks that the source is there, before a run creates or claims anything.
     ///

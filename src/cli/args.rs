@@ -32,6 +32,8 @@ pub(super) struct Args {
     pub command: Command,
     #[command(flatten)]
     places: Places,
+    #[command(flatten)]
+    pub logs: super::output::LogArgs,
 }
 
 // URLs are parsed later, since clap would quote a malformed one, password and all.
@@ -102,7 +104,7 @@ pub(super) enum Command {
     /// Print the records that could not be counted
     DeadLetters,
     /// Check the topology and print its graph
-    Plan,
+    Plan(super::plan::PlanArgs),
 }
 
 #[derive(clap::Args)]
@@ -122,6 +124,8 @@ pub(super) struct Run {
     /// How often to commit when there is no backlog [default: 100ms]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, env = "SUMMERHOUSE_EPOCH")]
     epoch: Option<Duration>,
+    #[command(flatten)]
+    pub watch: super::run::WatchArgs,
     #[command(flatten)]
     effort: Effort,
 }
@@ -178,6 +182,7 @@ impl Args {
         settings.ledger = places.ledger.as_deref().map(str::parse).transpose()?.or(settings.ledger);
         settings.schema_registry =
             places.schema_registry.as_deref().map(str::parse).transpose()?.or(settings.schema_registry);
+        settings.tables.overlay(from_environment("TABLE", plan.tables())?);
         settings.tables.overlay(from_flags("--table", &places.tables)?);
         settings.deployment = places.deployment.clone().unwrap_or(settings.deployment);
         settings.connect_timeout = places.connect_timeout.unwrap_or(settings.connect_timeout);

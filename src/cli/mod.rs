@@ -5,6 +5,7 @@ mod generate;
 mod objects;
 mod offline;
 mod output;
+mod plan;
 mod run;
 mod serve;
 mod status;
@@ -42,6 +43,7 @@ use crate::topology::Topology;
 pub fn main(name: &str, build: impl for<'a> FnOnce(&Topology<'a>)) -> ExitCode {
     let args: Args = parse(Args::command().name(name.to_owned()).about(format!("The Summerhouse topology `{name}`")));
     let plan = Plan::new(build);
+    output::start_logging(&args.logs);
     finish(async { execute(name, plan?, args).await })
 }
 
@@ -64,7 +66,6 @@ fn parse<A: FromArgMatches>(command: clap::Command) -> A {
 
 /// Runs a command, and turns its outcome into a line and a status.
 fn finish(command: impl Future<Output = Result<()>>) -> ExitCode {
-    output::start_logging();
     // The I/O threads mostly wait, so a few serve any number of workers.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
@@ -81,7 +82,7 @@ fn finish(command: impl Future<Output = Result<()>>) -> ExitCode {
 async fn execute(name: &str, plan: Plan, args: Args) -> Result<()> {
     let deployment = || Deployment::new(plan.clone(), args.settings(name, &plan)?);
     match &args.command {
-        Command::Run(_) => run::run(&deployment()?).await,
+        Command::Run(run) => run::run(deployment()?.into(), &run.watch).await,
         Command::Get { store, key, from, to } => {
             let rows = deployment()?.get(store, key, args::windows(*from, *to)?).await?;
             if rows.is_empty() {
@@ -97,6 +98,6 @@ async fn execute(name: &str, plan: Plan, args: Args) -> Result<()> {
         }
         Command::Offline(offline) => offline.execute(&deployment()?).await,
         Command::Serve(serve) => serve.execute(deployment()?).await,
-        Command::Plan => output::print(plan.to_string().lines()).await,
+        Command::Plan(show) => show.execute(&plan, deployment).await,
     }
 }

@@ -31,8 +31,11 @@ impl Write for AboveBars {
     }
 }
 
+#[derive(Default, clap::Args)]
+pub(super) struct LogArgs {}
+
 /// The drivers' own logs are left out: what matters in them comes back as our errors.
-pub(super) fn start_logging() {
+pub(super) fn start_logging(_: &LogArgs) {
     let filter = Targets::new()
         .with_default(Level::INFO)
         .with_targets(["scylla", "rdkafka", "object_store"].map(|it| (it, None::<Level>)));

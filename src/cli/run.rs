@@ -15,7 +15,10 @@ const REDRAW_EVERY: Duration = Duration::from_millis(200);
 /// The rate is taken over this many redraws, which is longer than the longest epoch.
 const RATE_OVER: usize = 15;
 
-pub(super) async fn run(deployment: &Deployment) -> Result<()> {
+#[derive(clap::Args)]
+pub(super) struct WatchArgs {}
+
+pub(super) async fn run(deployment: std::sync::Arc<Deployment>, _: &WatchArgs) -> Result<()> {
     let (began, metrics, stop) = (Instant::now(), deployment.metrics(), CancellationToken::new());
     with_progress(metrics, async {
         tokio::select! {

@@ -37,6 +37,7 @@ pub(super) fn describe(status: &Status) -> Vec<String> {
             "store {name}: frontier {frontier}; online batches {online}, complete {complete}{incomplete}"
         ));
     }
+    lines.extend(status.counters.iter().map(|(name, count)| format!("counter {name}: {}", HumanCount(*count))));
     for (name, fields) in &status.beams {
         let fields =
             fields.iter().filter(|(_, value)| !value.is_null()).map(|(field, value)| format!("{field} {value}"));

@@ -26,6 +26,7 @@ enum Events {
 /// The `main` of the `summerhouse` binary.
 #[doc(hidden)]
 pub fn tools() -> ExitCode {
+    super::output::start_logging(&Default::default());
     match super::parse(Tool::command()) {
         Tool::Generate(Events::Ads(ads)) => super::finish(ads.generate()),
         Tool::Objects(args) => super::finish(args.execute()),

@@ -31,6 +31,8 @@ pub struct Status {
     pub spouts: BTreeMap<String, SpoutStatus>,
     /// By name.
     pub stores: BTreeMap<String, StoreStatus>,
+    /// The topology's own, by name.
+    pub counters: BTreeMap<String, u64>,
     /// By name: the last `epoch` with messages and, for a beam that is bound, what it says of itself.
     pub beams: BTreeMap<String, serde_json::Map<String, serde_json::Value>>,
 }
@@ -160,6 +162,7 @@ pub(crate) async fn status(deployment: &str, head: Head, places: Vec<(&str, Arc<
         dead_letters: head.tallies.values().map(|tally| tally.dead_letters).sum(),
         spouts,
         stores,
+        counters: head.counters.clone(),
         beams: head
             .beams
             .iter()

@@ -1,6 +1,6 @@
 //! Merged reads that stay whole while snapshots are published and batches are dropped.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, RangeBounds, RangeInclusive};
 use std::sync::Arc;
 
 use futures::Stream;
@@ -11,7 +11,7 @@ use crate::codec::value::{Summation, ValueType};
 use crate::codec::{Cells, Shape};
 use crate::error::{Error, Result};
 use crate::register::Certainty;
-use crate::store::{Bookmark, Manifest, Store};
+use crate::store::{Bookmark, Manifest, Page, Store, windows};
 use crate::time::Time;
 
 /// One store, read as bytes. It returns totals, sorted by key and window.
@@ -20,15 +20,17 @@ pub(crate) struct Totals {
     name: String,
     key: Shape,
     value: ValueType,
+    /// Whether an incomplete view may be read.
+    pub fills: bool,
     /// As last seen. A read starts from it, and counts only if it is still the same afterwards.
     manifest: Mutex<Arc<Manifest>>,
 }
 
 impl Totals {
-    pub(crate) async fn open(place: Arc<dyn Store>, name: &str, key: Shape, value: ValueType) -> Result<Arc<Self>> {
+    pub(crate) async fn open(place: Arc<dyn Store>, name: &str, key: Shape, value: ValueType) -> Result<Self> {
         let manifest = Manifest::current(&*place, name, Certainty::Acknowledged).await?.value;
         manifest.schema.check_types(name, &key, &value)?;
-        Ok(Arc::new(Self { place, name: name.into(), key, value, manifest: Mutex::new(manifest.into()) }))
+        Ok(Self { place, name: name.into(), key, value, fills: false, manifest: Mutex::new(manifest.into()) })
     }
 
     pub(crate) fn manifest(&self) -> Arc<Manifest> {
@@ -46,7 +48,8 @@ impl Totals {
         if now.schema != self.manifest().schema {
             now.schema.check_types(&self.name, &self.key, &self.value)?;
         }
-        if now.incomplete.is_some() {
+        // Followers read a view in order to fill it.
+        if now.incomplete.is_some() && !(self.fills && now.schema.is_view) {
             return Err(Error::Incomplete(self.name.clone()));
         }
         let same = View::of(&now) == *view;
@@ -65,26 +68,51 @@ impl Totals {
         if windows.is_empty() {
             return Ok(Cells::default());
         }
-        loop {
-            let view = View::of(&self.manifest());
-            let totals = view.key(&*self.place, &self.summation(), key, windows.clone()).await;
-            if self.recheck(&view).await? {
-                return totals;
-            }
-        }
+        let panes = self.manifest().schema.window.as_ref().map_or(windows::ALL, |window| window.panes_for(&windows));
+        self.assemble(self.panes(key, panes).await?, windows)
     }
 
     pub(crate) fn scan(self: Arc<Self>) -> impl Stream<Item = Result<Cells>> {
         futures::stream::try_unfold((self, Some(Bookmark::default())), |(this, after)| async move {
             let Some(after) = after else { return Ok(None) };
-            loop {
-                let view = View::of(&this.manifest());
-                let page = view.page(&*this.place, &this.summation(), &after).await;
-                if this.recheck(&view).await? {
-                    return page.map(|page| Some((page.cells, (this, page.through))));
-                }
-            }
+            let Page { cells, through } = this.page(&after).await?;
+            Ok(Some((this.assemble(cells, windows::ALL)?, (this, through))))
         })
+    }
+
+    fn assemble(&self, panes: Cells, starts: RangeInclusive<i64>) -> Result<Cells> {
+        windows::assemble(self.manifest().schema.window.as_ref(), &self.summation(), panes, starts)
+    }
+
+    /// Repeats `read` until it is whole.
+    async fn whole<T, F: Future<Output = Result<T>>>(&self, read: impl Fn(View) -> F) -> Result<T> {
+        loop {
+            let view = View::of(&self.manifest());
+            let outcome = read(view.clone()).await;
+            if self.recheck(&view).await? {
+                return outcome;
+            }
+        }
+    }
+
+    /// The totals of `key` by pane.
+    pub(crate) async fn panes(&self, key: &[u8], panes: RangeInclusive<i64>) -> Result<Cells> {
+        let panes = &panes;
+        self.whole(|view| async move { view.key(&*self.place, &self.summation(), key, panes.clone()).await }).await
+    }
+
+    /// The totals at the keys and panes of `wanted`.
+    pub(crate) async fn load(&self, wanted: &Cells) -> Result<Cells> {
+        self.whole(|view| async move { view.load(&*self.place, &self.summation(), wanted).await }).await
+    }
+
+    /// The totals of the next keys, by pane.
+    pub(crate) async fn page(&self, after: &Bookmark) -> Result<Page> {
+        self.whole(|view| async move { view.page(&*self.place, &self.summation(), after).await }).await
+    }
+
+    pub(crate) async fn lineage(&self) -> Result<Option<i64>> {
+        Ok(Manifest::current(&*self.place, &self.name, Certainty::Acknowledged).await?.value.lineage())
     }
 }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::{Totals, no_windows};
 use crate::codec::value::{self, ValueType};
 use crate::codec::{Cell, Cells, Value, key};
-use crate::connectors::{Access, Database};
+use crate::connectors::{Access, Databases};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::time::Time;
@@ -39,12 +39,13 @@ pub struct Client<K, V> {
     types: PhantomData<fn() -> (K, V)>,
 }
 
-/// An item of a scan.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+/// A key's total in one window.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 pub struct Total<K, V> {
     /// The key.
     pub key: K,
     /// The window's start, in a store that has windows.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub window: Option<Time>,
     /// The value.
     pub value: V,
@@ -73,9 +74,10 @@ impl<K: Serialize + DeserializeOwned, V: Value> Client<K, V> {
     /// As for `connect`.
     pub async fn open(settings: &Settings, store: &str) -> Result<Self> {
         settings.check()?;
-        let place = Database::open(&settings.place_of_store(store), settings, Access::Existing).await?.store;
+        let place =
+            Databases::default().open_store(&settings.place_of_store(store), settings, Access::Existing).await?;
         let totals = Totals::open(place, store, key::shape_of::<K>(), ValueType::of::<V>()).await?;
-        Ok(Self { totals, store: store.into(), types: PhantomData })
+        Ok(Self { totals: totals.into(), store: store.into(), types: PhantomData })
     }
 
     /// The total of `key`, in a store without windows.
@@ -143,8 +145,6 @@ impl<K: Serialize + DeserializeOwned, V: Value> Client<K, V> {
     }
 
     async fn read<Q: Serialize + ?Sized>(&self, key: &Q, windows: impl RangeBounds<Time>) -> Result<Cells> {
-        let mut encoded = Vec::new();
-        key::encode(key, &mut encoded).map_err(|error| Error::Usage(error.to_string()))?;
-        self.totals.get(&encoded, windows).await
+        self.totals.get(&key::to_vec(key).map_err(|error| Error::Usage(error.to_string()))?, windows).await
     }
 }

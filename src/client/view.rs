@@ -46,6 +46,23 @@ impl View {
         self.merge(summation, layers)
     }
 
+    /// The totals at the keys and panes of `wanted`, whose batch is 0.
+    pub(super) async fn load(&self, place: &dyn Store, summation: &Summation<'_>, wanted: &Cells) -> Result<Cells> {
+        let mut layers = vec![match self.overlay {
+            Some(overlay) => place.load(overlay, wanted.clone().into()).await?,
+            None => Cells::default(),
+        }];
+        for (table, _) in self.rest() {
+            let batches = if table.batched { place.written(table).await?.batches } else { vec![BatchId(0)] };
+            let mut cells = Cells::default();
+            for cell in Cells::unpack([wanted])? {
+                cells.extend(batches.iter().map(|&batch| Cell { batch, ..cell }));
+            }
+            layers.push(place.load(table, cells.into()).await?);
+        }
+        self.merge(summation, layers.iter().map(|cells| Cells::unpack([cells])).collect::<Result<_>>()?)
+    }
+
     pub(crate) async fn page(&self, place: &dyn Store, summation: &Summation<'_>, after: &Bookmark) -> Result<Page> {
         let mut pages = match self.overlay {
             Some(overlay) => vec![place.scan(overlay, Frontier::START, after).await?],
@@ -71,7 +88,8 @@ impl View {
         let mut online = Vec::new();
         if let Some((_, batches)) = &self.online {
             online = layers.pop().unwrap_or_default();
-            online.retain(|cell| batches.contains(&Frontier(cell.batch)));
+            // An empty value is one that a view has taken back.
+            online.retain(|cell| batches.contains(&Frontier(cell.batch)) && !cell.value.is_empty());
         }
         let mut cells = layers.concat();
         cells.sort_by(Cell::cmp_address);

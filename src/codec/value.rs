@@ -75,12 +75,19 @@ impl Summation<'_> {
         cells.sort_by(Cell::cmp_address);
         let mut totals = Cells::default();
         for parts in cells.chunk_by(|a, b| a.window == b.window && a.key == b.key) {
-            let (total, rest) = (Cell { batch: BatchId(0), ..parts[0] }, &mut parts[1..].iter().map(|cell| cell.value));
-            match parts.len() {
-                1 => totals.push(total),
-                _ => totals.push(Cell { value: &(self.value.sum)(self.store, total.key, total.value, rest)?, ..total }),
-            }
+            self.push_sum(Cell { batch: BatchId(0), ..parts[0] }, parts, &mut totals)?;
         }
         Ok(totals)
+    }
+
+    /// Appends the sum of `parts`, of which there is at least one, at the address of `total`.
+    #[inline]
+    pub(crate) fn push_sum(&self, total: Cell<'_>, parts: &[Cell<'_>], out: &mut Cells) -> Result<()> {
+        let (first, rest) = (parts[0].value, &mut parts[1..].iter().map(|cell| cell.value));
+        match parts.len() {
+            1 => out.push(Cell { value: first, ..total }),
+            _ => out.push(Cell { value: &(self.value.sum)(self.store, total.key, first, rest)?, ..total }),
+        }
+        Ok(())
     }
 }

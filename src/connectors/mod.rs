@@ -47,6 +47,10 @@ pub struct Database {
 }
 
 impl Database {
+    pub(crate) fn new(ledger: Arc<dyn Ledger>, store: Arc<dyn Store>) -> Self {
+        Self { ledger, store, transactional: None }
+    }
+
     /// Opens a folder or a Cassandra keyspace.
     ///
     /// # Errors
@@ -60,8 +64,9 @@ impl Database {
             }
             Place::Cassandra(remote) => {
                 let it = Arc::new(cassandra::Cassandra::open(remote, settings, access).await?);
-                Ok(Self { ledger: it.clone(), store: it, transactional: None })
+                Ok(Self::new(it.clone(), it))
             }
+            Place::Own(own) => own.get("a ledger"),
             other => Err(Error::Usage(format!("{other} cannot hold a store or ledger; use a folder or cassandra://"))),
         }
     }
@@ -80,6 +85,18 @@ impl Databases {
         let database = Database::open(place, settings, access).await?;
         open.insert(place.clone(), database.clone());
         Ok(database)
+    }
+
+    pub(crate) async fn open_store(
+        &self,
+        place: &Place,
+        settings: &Settings,
+        access: Access,
+    ) -> Result<Arc<dyn Store>> {
+        match place {
+            Place::Own(own) if let Ok(store) = own.get("a store") => Ok(store),
+            _ => Ok(self.open(place, settings, access).await?.store),
+        }
     }
 }
 

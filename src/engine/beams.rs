@@ -48,9 +48,7 @@ impl Beams {
             let bound = binding.place.is_some() || !beam.outlet.needs_place();
             check(beam, bound, head)?;
             feeders.push(match bound {
-                true => Some(
-                    Feeder::new(&beam.name, Arc::clone(&beam.outlet).open(&binding)?, settings.connect_timeout).await?,
-                ),
+                true => Some(Feeder::new(&beam.name, beam.open(&binding)?, settings.connect_timeout).await?),
                 false => None,
             });
         }

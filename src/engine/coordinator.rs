@@ -1,9 +1,9 @@
 //! The owner's loop: hands partitions to the workers, and commits the epochs that they close.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::archiver::{self, Archiver};
@@ -11,17 +11,20 @@ use super::beams::Beams;
 use super::commit::Committer;
 use super::crew::{Assignment, Control, Crew, Epoch, Job, Pass, Summing};
 use super::cuts::{self, Request, Scheduled};
+use super::following::Following;
 use super::offline::Site;
 use super::reading::Reading;
 use super::spouts::Spouts;
-use crate::error::Result;
+use super::tables::Tables;
+use crate::error::{Error, Result};
 use crate::ledger::{Head, Outputs};
+use crate::plan::follow::{Followed, News};
 use crate::plan::{Purpose, Uncached};
 use crate::register::{Certainty, Versioned};
 use crate::retry;
 use crate::spout::Partition;
 use crate::store::Manifest;
-use crate::time::Frontier;
+use crate::time::Time;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
 const TEND_EVERY: Duration = Duration::from_secs(2);
@@ -30,9 +33,22 @@ const TIDY_EVERY: Duration = Duration::from_millis(500);
 /// Each spout's partitions.
 type Survey = Vec<Vec<Partition>>;
 
+/// A committed epoch, what is left to apply of it, and the views that it fills.
+type Decided = (u64, Outputs, Vec<usize>);
+
+/// What the deciding loop hears from the others, and tells them.
+struct Channels<'c> {
+    epochs: &'c mut mpsc::UnboundedReceiver<Result<Epoch>>,
+    surveys: mpsc::Receiver<Survey>,
+    cuts: mpsc::Receiver<Versioned<Request>>,
+    applied: watch::Receiver<u64>,
+    to_apply: mpsc::UnboundedSender<Decided>,
+}
+
 pub(super) struct Coordinator<'r> {
     pub site: &'r Site<'r>,
     pub spouts: &'r Spouts,
+    pub tables: &'r Tables,
     pub beams: &'r Beams,
     pub committer: &'r Committer<'r>,
     pub archiver: Option<Archiver<'r>>,
@@ -48,13 +64,17 @@ impl Coordinator<'_> {
         let mut reading = Reading::new(plan, settings, head);
         let assignments = self.discover(&mut reading, survey?).await?;
 
+        let following =
+            plan.has_followers().then(|| Following::start(self.site, &job.outside, job.beams.clone())).transpose()?;
+        let (to_decide, last_applied) = watch::channel(job.last_epoch);
         let Crew { control, epochs } = &mut Crew::start(job, settings, assignments)?;
         let ((to_apply, decided), (to_discover, surveys)) = (mpsc::unbounded_channel(), mpsc::channel(1));
         let ((to_cut, cuts), applied) = (mpsc::channel(1), CancellationToken::new());
-        let apply = async { self.apply(control, decided).await.inspect(|()| applied.cancel()) };
+        let apply = async { self.apply(control, decided, to_decide).await.inspect(|()| applied.cancel()) };
         // These change the head, which must not be cut short, so each of them ends by itself.
         let work = async {
-            let decide = self.decide(reading, control, epochs, (surveys, cuts), to_apply);
+            let channels = Channels { epochs, surveys, cuts, applied: last_applied, to_apply };
+            let decide = self.decide(reading, control, following.as_ref(), channels);
             tokio::try_join!(
                 decide,
                 apply,
@@ -68,14 +88,15 @@ impl Coordinator<'_> {
             std::future::pending().await
         };
         tokio::select! {
-                   done = work => done.map(drop),
-                   failed = self.survey(to_discover) => failed,
-                   failed = self.follow_history(control) => failed,
-        failed = self.await_cut_requests(to_cut) => failed,
-                   failed = self.tend_beams() => failed,
-        never = self.site.keep_folding() => never,
-                   never = heed_stop => never,
-               }?;
+            done = work => done.map(drop),
+            failed = self.survey(to_discover) => failed,
+            failed = self.watch_manifests(control) => failed,
+            failed = self.await_cut_requests(to_cut) => failed,
+            failed = self.tend_beams() => failed,
+            failure = self.tables.failure() => Err(failure),
+            never = self.site.keep_folding() => never,
+            never = heed_stop => never,
+        }?;
         self.spouts.acknowledge(&self.committer.ownership.head().await, true).await;
         stop.run_until_cancelled(self.site.fold_piles()).await;
         match stop.run_until_cancelled(self.beams.close(true)).await {
@@ -88,7 +109,10 @@ impl Coordinator<'_> {
         let mut stores = Vec::new();
         for (index, target) in self.committer.targets.iter().enumerate() {
             let written = retry::forever(|| target.store.written(target.table)).await?;
-            let floor = self.history_floor(index).await?.unwrap_or_else(|| head.stores[&target.name].floor());
+            let floor = match self.site.plan.stores[index].schema.from_history {
+                true => self.manifest(index).await?.frontier(),
+                false => head.stores[&target.name].floor(),
+            };
             let uncached = Uncached::online(written.batches.last().copied());
             stores.push(Some(Summing {
                 purpose: Purpose::Online { floor },
@@ -99,6 +123,7 @@ impl Coordinator<'_> {
         }
         Ok(Job {
             plan: self.site.plan.clone(),
+            outside: self.site.outside(Some(self.tables), Vec::new(), Default::default()).await?,
             sources: self.spouts.sources(),
             stores,
             beams: self.beams.active(),
@@ -112,9 +137,8 @@ impl Coordinator<'_> {
         &self,
         mut reading: Reading<'_>,
         control: &Control,
-        epochs: &mut mpsc::UnboundedReceiver<Result<Epoch>>,
-        (mut surveys, mut cuts): (mpsc::Receiver<Survey>, mpsc::Receiver<Versioned<Request>>),
-        to_apply: mpsc::UnboundedSender<(u64, Outputs)>,
+        following: Option<&Following>,
+        Channels { epochs, mut surveys, mut cuts, mut applied, to_apply }: Channels<'_>,
     ) -> Result<()> {
         let (Site { plan, metrics, .. }, mut cut) = (self.site, None::<Scheduled>);
         loop {
@@ -130,14 +154,26 @@ impl Coordinator<'_> {
                     continue;
                 }
             };
-            let Some(epoch) = epoch.transpose()? else { return self.open_segment(true).await.map(drop) };
+            let Some(mut epoch) = epoch.transpose()? else { return self.open_segment(true).await.map(drop) };
             let onsets = self.beams.onsets(plan, &epoch.report.messages, epoch.number, reading.head())?;
-            let advance = reading.take_in(&epoch.report)?;
+            let (before, advance) = (reading.head().watermark, reading.take_in(&epoch.report)?);
             control.set_clocks(reading.least_clocks());
             control.lead_to(reading.lead());
-            if epoch.report.finished {
+            control.pace(&epoch);
+            let mut followed = Followed::default();
+            if let Some(following) = following {
+                applied.wait_for(|applied| applied + 1 == epoch.number).await.map_err(Error::worker)?;
+                followed = self.follow(following, &mut epoch, (before, reading.head().watermark)).await?;
+            }
+            // A run to the end lets its watermark catch up, so that it announces all that it can.
+            let lags =
+                epoch.report.finished && !followed.closing.is_empty() && reading.least_clocks().0[0].0 < reading.lead();
+            if followed.backlog || lags {
+                control.hurry();
+            } else if epoch.report.finished {
                 control.stop();
             }
+            epoch.add_to(plan, &mut metrics.detail.lock());
             let (counts, Epoch { number, cells, report, .. }) = (epoch.counts(), epoch);
             let outputs = Outputs {
                 cells: by_name(plan.stores.iter().map(|store| &store.name), cells),
@@ -149,19 +185,47 @@ impl Coordinator<'_> {
             };
             let change = |head: &mut Head| {
                 reading.copy_to(head);
+                head.closing = followed.closing;
                 cut.take_if(|cut| cut.epoch == number).inspect(|cut| cut.note(head));
                 archiver::note(head, number, &outputs.chunks.1);
             };
+            let began = Instant::now();
             let unapplied = self.committer.decide(number, &outputs, change).await?;
-            let _ = to_apply.send((number, if unapplied { outputs } else { Outputs::default() }));
+            let _ = to_apply.send((number, if unapplied { outputs } else { Outputs::default() }, followed.filled));
             metrics.count(counts, advance, reading.lag());
+            let (detail, head) = (&mut *metrics.detail.lock(), reading.head());
+            (detail.epoch, detail.watermark) = (number, Some(head.watermark).filter(|time| *time != Time::MIN));
+            detail.counters.clone_from(&head.counters);
+            detail.commits.add(began.elapsed());
         }
     }
 
-    async fn apply(&self, control: &Control, mut decided: mpsc::UnboundedReceiver<(u64, Outputs)>) -> Result<()> {
-        while let Some((epoch, outputs)) = decided.recv().await {
+    /// Adds what followers make of `epoch` to it.
+    async fn follow(&self, following: &Following, epoch: &mut Epoch, watermarks: (Time, Time)) -> Result<Followed> {
+        let (deltas, closing) =
+            (std::mem::take(&mut epoch.report.deltas), self.committer.ownership.head().await.closing);
+        let mut followed =
+            following.step(News { epoch: epoch.number, deltas, watermarks: Some(watermarks), closing }).await?;
+        followed.cells.drain(..).for_each(|(view, cells)| epoch.cells[view].push(cells));
+        for (all, more) in epoch.report.messages.iter_mut().zip(followed.messages.drain(..)) {
+            all.extend((!more.is_empty()).then_some(more));
+        }
+        Ok(followed)
+    }
+
+    async fn apply(
+        &self,
+        control: &Control,
+        mut decided: mpsc::UnboundedReceiver<Decided>,
+        applied: watch::Sender<u64>,
+    ) -> Result<()> {
+        while let Some((epoch, outputs, filled)) = decided.recv().await {
+            let began = Instant::now();
             self.committer.apply(epoch, &outputs).await?;
+            self.site.metrics.detail.lock().applies.add(began.elapsed());
+            self.site.open_views(&filled).await?;
             control.note_applied(epoch);
+            applied.send_replace(epoch);
         }
         Ok(())
     }
@@ -206,28 +270,28 @@ impl Coordinator<'_> {
         archiver.upload(self.committer.applied(), stop).await
     }
 
-    /// What file history has covered of a store, if it has one.
-    async fn history_floor(&self, store: usize) -> Result<Option<Frontier>> {
-        let (target, has_history) = (&self.committer.targets[store], self.site.plan.stores[store].schema.from_history);
-        if !has_history {
-            return Ok(None);
-        }
-        let manifest =
-            retry::forever(|| Manifest::current(&*target.store, &target.name, Certainty::Acknowledged)).await?;
-        Ok(Some(manifest.value.frontier()))
+    async fn manifest(&self, store: usize) -> Result<Manifest> {
+        let (place, name) = self.site.store(store);
+        Ok(retry::forever(|| Manifest::current(place, name, Certainty::Acknowledged)).await?.value)
     }
 
-    async fn follow_history(&self, control: &Control) -> Result<()> {
-        let mut known = vec![None; self.committer.targets.len()];
+    /// Notices what offline runs publish: file history raises a floor, and new totals outdate a view.
+    async fn watch_manifests(&self, control: &Control) -> Result<()> {
+        let plan = self.site.plan;
+        let (mut floors, mut lineages) = (vec![None; plan.stores.len()], vec![None; plan.stores.len()]);
         loop {
-            tokio::time::sleep(TIDY_EVERY).await;
-            for (store, known) in known.iter_mut().enumerate() {
-                if let Some(floor) =
-                    self.history_floor(store).await?.filter(|floor| known.replace(*floor) != Some(*floor))
-                {
+            for store in (0..plan.stores.len()).filter(|it| plan.stores[*it].schema.from_history || plan.is_viewed(*it))
+            {
+                let manifest = self.manifest(store).await?;
+                let (floor, lineage) = (manifest.frontier(), manifest.lineage());
+                if manifest.schema.from_history && floors[store].replace(floor) != Some(floor) {
                     control.raise_floors([(store, floor)]);
                 }
+                if plan.is_viewed(store) && lineages[store].replace(lineage) != Some(lineage) {
+                    control.hurry();
+                }
             }
+            tokio::time::sleep(TIDY_EVERY).await;
         }
     }
 

@@ -9,12 +9,15 @@ mod commit;
 mod coordinator;
 mod crew;
 mod cuts;
+mod following;
 mod guard;
 mod offline;
 mod ownership;
+mod past;
 mod reading;
 mod spouts;
 mod stores;
+mod tables;
 
 pub(crate) use beams::binding;
 pub use offline::{Change, Changes, Covered, Method, Offline, Replaced};
@@ -28,10 +31,11 @@ use self::commit::Committer;
 use self::coordinator::Coordinator;
 use self::offline::Site;
 use self::spouts::Spouts;
+use self::tables::Tables;
 use crate::connectors::{Access, Databases};
 use crate::error::{Error, Result};
 use crate::ledger::Head;
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Phase};
 use crate::plan::Plan;
 use crate::settings::Settings;
 
@@ -40,18 +44,21 @@ pub(crate) async fn run(plan: &Plan, settings: &Settings, metrics: &Metrics, sto
     // Every mistake that can be found beforehand is, so that a running owner is not disturbed.
     let claim = async {
         let spouts = Spouts::open(plan, settings).await?;
+        let tables = Tables::load(plan, settings, &[], !settings.until_end).await?;
         let site = Site::open(plan, settings, metrics, &Databases::default(), Access::Create).await?;
         let head = site.find_head().await?.unwrap_or_else(Head::new);
         archiver::check(settings, &head).await?;
         let beams = Beams::open(plan, settings, site.ledger(), &head).await?;
+        metrics.detail.lock().phase = Phase::Standby;
         let ownership = site.claim(true, beams.any()).await?.ok_or(Error::Superseded)?;
-        Ok::<_, Error>((spouts, site, beams, ownership))
+        metrics.detail.lock().phase = Phase::Owner;
+        Ok::<_, Error>((spouts, tables, site, beams, ownership))
     };
     let Some(claimed) = stop.run_until_cancelled(claim).await else { return Ok(()) };
-    let (spouts, site, beams, ownership) = &claimed?;
+    let (spouts, tables, site, beams, ownership) = &claimed?;
     let work = async {
         let committer = &Committer::recover(plan, &site.stores, Some(beams), ownership).await?;
-        Coordinator { site, spouts, beams, committer, archiver: Archiver::start(settings, ownership).await? }
+        Coordinator { site, spouts, tables, beams, committer, archiver: Archiver::start(settings, ownership).await? }
             .run(stop)
             .await
     };

@@ -69,6 +69,10 @@ impl<'r> Reading<'r> {
                 }
             }
         }
+        for store in self.plan.stores.iter().filter(|store| store.ordered) {
+            let partitions = head.positions.iter().filter(|at| store.spouts.contains(&at.spout)).count();
+            store.check_order(partitions, "read a single one, or sum a value that has a time, such as `Last`")?;
+        }
         Ok(assignments)
     }
 
@@ -96,6 +100,10 @@ impl<'r> Reading<'r> {
         let (head, mut advance) = (&mut self.head, 0);
         for (spout, tally) in self.plan.spouts.iter().zip(&report.tallies) {
             *head.tallies.entry(spout.name.clone()).or_default() += *tally;
+        }
+        for (name, count) in self.plan.counters.iter().zip(&report.counts) {
+            let sum = head.counters.entry(name.clone()).or_default();
+            *sum = sum.saturating_add(*count);
         }
         for Progress { position, partition, records, clock, backlog } in &report.progress {
             let at = &mut head.positions[*position];
@@ -130,6 +138,7 @@ impl<'r> Reading<'r> {
     pub(super) fn copy_to(&self, head: &mut Head) {
         head.positions.clone_from(&self.head.positions);
         head.tallies.clone_from(&self.head.tallies);
+        head.counters.clone_from(&self.head.counters);
         head.watermark = self.head.watermark;
     }
 

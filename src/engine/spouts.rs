@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::crew::OpenReader;
+use crate::codec::Framing;
 use crate::connectors;
 use crate::error::{Error, Result};
 use crate::ledger::Head;
 use crate::plan::Plan;
 use crate::retry;
-use crate::settings::{Bindings, Settings};
+use crate::settings::{Bindings, Place, Settings};
 use crate::spout::{Partition, Spout, Start};
 
 /// Opens the spout `name` at its place among `places`, and checks that it is there. `once` says
@@ -20,14 +21,33 @@ pub(super) async fn open(
     places: &Bindings,
     once: bool,
 ) -> Result<Arc<dyn Spout>> {
-    let unnamed = plan.spouts.iter().filter(|spout| !places.named.contains_key(&spout.name)).count();
-    let place = places.named.get(name).or(places.default.as_ref().filter(|_| unnamed == 1)).ok_or_else(|| {
-        let several = if plan.spouts.len() > 1 { " by its name, as each of several must be" } else { "" };
+    let place = place_of("spout", name, plan.spouts.iter().map(|spout| spout.name.as_str()), places)?;
+    connect(place, settings, plan.spouts[plan.spout(name)?].framing, once).await
+}
+
+/// The place of a spout or table. If it is the only one of `all` that is not named, the default is its.
+pub(super) fn place_of<'p, 'n>(
+    kind: &str,
+    name: &str,
+    all: impl Iterator<Item = &'n str> + Clone,
+    places: &'p Bindings,
+) -> Result<&'p Place> {
+    let unnamed = all.clone().filter(|name| !places.named.contains_key(*name)).count();
+    places.named.get(name).or(places.default.as_ref().filter(|_| unnamed == 1)).ok_or_else(|| {
+        let several = if all.count() > 1 { " by its name, as each of several must be" } else { "" };
         Error::Usage(format!(
-            "spout `{name}` is not bound{several}; pass --spout {name}=PATH or --spout {name}=kafka://HOST:PORT/TOPIC"
+            "{kind} `{name}` is not bound{several}; pass --{kind} {name}=PATH or --{kind} {name}=kafka://HOST:PORT/TOPIC"
         ))
-    })?;
-    let spout = connectors::open_spout(place, settings, plan.spouts[plan.spout(name)?].framing, once)?;
+    })
+}
+
+pub(super) async fn connect(
+    place: &Place,
+    settings: &Settings,
+    framing: Framing,
+    once: bool,
+) -> Result<Arc<dyn Spout>> {
+    let spout = connectors::open_spout(place, settings, framing, once)?;
     let check = || {
         let spout = Arc::clone(&spout);
         retry::blocking(move || spout.check())

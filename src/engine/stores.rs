@@ -37,8 +37,7 @@ impl Stores {
         let mut places = Vec::new();
         for store in plan.stores.iter() {
             let place = settings.place_of_store(&store.name);
-            let database = databases.open(&place, settings, access).await?;
-            places.push((place, database.store));
+            places.push((place.clone(), databases.open_store(&place, settings, access).await?));
         }
         Ok(Self { all_with_ledger: places.iter().all(|(place, _)| place == ledger), places })
     }

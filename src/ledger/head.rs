@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Ledger;
+use super::{Closing, Ledger};
 use crate::error::Result;
 use crate::register::{self, Certainty, Versioned};
 use crate::spout::Partition;
@@ -35,6 +35,10 @@ pub(crate) struct Head {
     pub beams: BTreeMap<String, BeamMark>,
     /// By spout. A spout is listed from its first run on.
     pub tallies: BTreeMap<String, Tally>,
+    /// The user's counters.
+    pub counters: BTreeMap<String, u64>,
+    /// By store, for those whose closed windows are announced.
+    pub closing: BTreeMap<String, Closing>,
     pub archive: Option<ArchiveMark>,
     /// The number of the last request for a cut that has been carried out.
     pub cut_request: u64,
@@ -176,6 +180,8 @@ impl Head {
             stores: BTreeMap::new(),
             beams: BTreeMap::new(),
             tallies: BTreeMap::new(),
+            counters: BTreeMap::new(),
+            closing: BTreeMap::new(),
             archive: None,
             cut_request: 0,
         }

@@ -3,12 +3,14 @@
 //! A [`Ledger`] is only registers and shelves of bytes; the protocol on top is written once, here.
 
 mod chunk;
+mod closing;
 mod head;
 mod letters;
 mod onset;
 mod outputs;
 
 pub(crate) use chunk::{Chunk, Recorder};
+pub(crate) use closing::{Closing, OpenWindow};
 pub(crate) use head::{ArchiveMark, Attempt, BeamMark, Cut, HEAD, Head, Owner, Position, Segment, StoreMark, Tally};
 pub use letters::DeadLetter;
 pub(crate) use letters::Letters;

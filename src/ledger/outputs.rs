@@ -89,9 +89,11 @@ impl Outputs {
 }
 
 impl Attempt {
+    pub(crate) const SHELVES: &str = "outputs/";
+
     /// All attempts at an epoch share a shelf, so that clearing it also sweeps those that lost.
     pub(crate) fn shelf(epoch: u64) -> String {
-        format!("outputs/{epoch}")
+        format!("{}{epoch}", Self::SHELVES)
     }
 
     fn key(self, piece: u32) -> Vec<u8> {

@@ -32,6 +32,7 @@ pub(super) fn new<V: Value>(store: &StorePlan, uncached: Uncached) -> Box<dyn Ca
         young: CellTable::default(),
         old: CellTable::default(),
         changed: Vec::new(),
+        heap_bytes: 0,
         uncached,
     })
 }
@@ -87,6 +88,8 @@ struct Generations<V> {
     old: CellTable<Cached<V>>,
     /// The young cells that this epoch has changed.
     changed: Vec<usize>,
+    /// What the young totals hold outside the table, apart from those that this epoch has changed.
+    heap_bytes: usize,
     uncached: Uncached,
 }
 
@@ -96,7 +99,11 @@ impl<V: Value> Cache for Generations<V> {
             let delta = delta?;
             let address = Address::from(delta);
             let hash = address.hash(&self.seed);
-            let entry = self.young.find(hash, address).unwrap_or_else(|| {
+            let found = self.young.find(hash, address);
+            if let Some(cached) = found.map(|entry| self.young.get(entry).1).filter(|cached| !cached.changed) {
+                self.heap_bytes = self.heap_bytes.saturating_sub(cached.total.as_ref().map_or(0, V::heap_bytes));
+            }
+            let entry = found.unwrap_or_else(|| {
                 let total = self.old.find(hash, address).and_then(|entry| self.old.value_mut(entry).total.take());
                 if total.is_none() && self.uncached.may_hold(address) {
                     missing.push(address.with(&[]));
@@ -132,6 +139,7 @@ impl<V: Value> Cache for Generations<V> {
         for entry in self.changed.drain(..) {
             self.young.value_mut(entry).changed = false;
             if let (address, Cached { total: Some(total), .. }) = self.young.get(entry) {
+                self.heap_bytes += total.heap_bytes();
                 value::encode(total, &mut encoded)?;
                 cells.push(address.with(&encoded));
             }
@@ -140,13 +148,14 @@ impl<V: Value> Cache for Generations<V> {
     }
 
     fn young_bytes(&self) -> usize {
-        self.young.bytes()
+        self.young.bytes() + self.heap_bytes
     }
 
     fn age(&mut self) {
         let evicted = self.old.iter().filter(|(_, cached)| cached.total.is_some());
         evicted.for_each(|(address, _)| self.uncached.evict(address));
         self.old.clear();
+        self.heap_bytes = 0;
         std::mem::swap(&mut self.young, &mut self.old);
     }
 }

@@ -11,7 +11,11 @@ impl Step {
             Role::Spout => format!("spout {} ({})", self.name, self.detail),
             Role::Store => format!("sum_by_key into {} ({})", self.name, self.detail),
             Role::Beam => format!("write to {} ({})", self.name, self.detail),
-            Role::Operator => self.name.clone(),
+            Role::View => format!("view {} ({})", self.name, self.detail),
+            Role::Table => format!("table {}", self.name),
+            Role::Service => format!("service {}", self.name),
+            Role::Operator if self.detail.is_empty() => self.name.clone(),
+            Role::Operator => format!("{} ({})", self.name, self.detail),
         }
     }
 }
@@ -19,8 +23,8 @@ impl Step {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut shown = vec![false; self.steps.len()];
-        let mut spouts = (0..self.steps.len()).filter(|&index| self.steps[index].role == Role::Spout);
-        spouts.try_for_each(|spout| self.draw(f, spout, ("", ""), &mut shown))
+        let mut roots = (0..self.steps.len()).filter(|&index| self.steps[index].inputs.is_empty());
+        roots.try_for_each(|root| self.draw(f, root, ("", ""), &mut shown))
     }
 }
 

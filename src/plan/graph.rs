@@ -13,6 +13,9 @@ pub(crate) enum Role {
     Spout,
     Operator,
     Store,
+    View,
+    Table,
+    Service,
     Beam,
 }
 
@@ -25,6 +28,8 @@ pub(crate) struct Step {
     pub detail: String,
     pub inputs: Vec<usize>,
     pub line: Line,
+    /// The lookup that it declares or uses.
+    pub lookup: Option<usize>,
     /// What is wrong with the call's own arguments.
     pub problem: Option<String>,
 }
@@ -39,12 +44,25 @@ pub(crate) fn check(steps: &[Step], line: Line) -> Result<()> {
         step.problem.iter().cloned().for_each(&mut report);
         if *role != Role::Operator {
             crate::settings::check_name(name).unwrap_or_else(&mut report);
-            if let Some(first) = declared.insert((role, name), step.line) {
+            // A view is read like a store, and a table is fed like a spout.
+            let namespace = match role {
+                Role::View => Role::Store,
+                Role::Table => Role::Spout,
+                role => *role,
+            };
+            if let Some(first) = declared.insert((namespace, name), step.line) {
                 report(format!("`{name}` is already declared at {first}; rename one, or `merge` the streams first"));
             }
         }
         if *role == Role::Store && step.inputs.is_empty() {
             report(format!("nothing is summed into store `{name}`; pass it to `sum_by_key`"));
+        }
+        if *role == Role::View && step.inputs.is_empty() {
+            report(format!("view `{name}` shows nothing; pass it to `top` or `join`"));
+        }
+        let is_used = || steps.iter().any(|other| other.role == Role::Operator && other.lookup == step.lookup);
+        if matches!(role, Role::Table | Role::Service) && !is_used() {
+            report(format!("nothing is looked up in `{name}`; pass it to `left_join` or `lookup`"));
         }
         if *role == Role::Beam && step.inputs.is_empty() {
             report(format!("nothing is written to beam `{name}`; pass it to `write`"));
@@ -59,18 +77,22 @@ pub(crate) fn check(steps: &[Step], line: Line) -> Result<()> {
     if problems.is_empty() { Ok(()) } else { Err(Error::Plan(problems)) }
 }
 
-/// The names of the spouts upstream of `step`.
-pub(crate) fn spouts_of(steps: &[Step], step: usize) -> Vec<String> {
+/// What lies on the way to a step.
+pub(crate) struct Upstream {
+    pub spouts: Vec<String>,
+    pub lookups: Vec<usize>,
+}
+
+pub(crate) fn upstream(steps: &[Step], step: usize) -> Upstream {
     let (mut open, mut upstream) = (vec![step], BTreeSet::new());
     while let Some(step) = open.pop() {
         if upstream.insert(step) {
             open.extend(&steps[step].inputs);
         }
     }
-    upstream
-        .into_iter()
-        .map(|step| &steps[step])
-        .filter(|step| step.role == Role::Spout)
-        .map(|step| step.name.clone())
-        .collect()
+    let upstream = upstream.iter().map(|step| &steps[*step]);
+    Upstream {
+        spouts: upstream.clone().filter(|step| step.role == Role::Spout).map(|step| step.name.clone()).collect(),
+        lookups: upstream.filter_map(|step| step.lookup).collect(),
+    }
 }

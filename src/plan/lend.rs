@@ -6,7 +6,8 @@
 //! - The topology is built by a closure that is generic over `'a`, and `'a` is invariant, so user
 //!   code cannot pass `'a` off as `'static` or as any lifetime from outside.
 //! - Closures, formats and summed values must be `'static`, so none of them can hold `'a`.
-//! - No operator in this crate keeps an event between calls. A key is encoded at once.
+//! - No operator in this crate keeps an event between calls, or lets what it is lent here leave the
+//!   closure that it was lent to. A key is encoded at once.
 //!
 //! Each way to keep a borrow fails to compile. In a captured variable:
 //!
@@ -67,6 +68,17 @@
 //! });
 //! ```
 //!
+//! From a lookup:
+//!
+//! ```compile_fail,E0521
+//! # use summerhouse::*;
+//! static KEPT: std::sync::Mutex<Vec<&u64>> = std::sync::Mutex::new(Vec::new());
+//! Plan::new(|t| {
+//!     let found = t.spout("lines", text()).lookup(t.stored::<u64>("counts"));
+//!     found.map(|(line, count)| { KEPT.lock().unwrap().extend(count); line }).count(t.store("counts", Batcher::unit()));
+//! });
+//! ```
+//!
 //! By taking a stream out of its topology:
 //!
 //! ```compile_fail,E0521
@@ -83,6 +95,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, Push, Rejection};
 use crate::codec::{Envelope, Format, Scratch, Undecoded, key};
+use crate::error::{Error, Result};
 use crate::spout::Record;
 
 /// # Safety
@@ -116,19 +129,56 @@ pub(crate) fn decode_and_push<'a, T>(
         }
         Err(Undecoded::Malformed(reason)) => return Err(reason.into()),
         Err(Undecoded::Stop(error)) => {
-            context.stopped = Some(error);
-            return Ok(());
+            return Err(context.stop(error));
         }
     };
+    // SAFETY: the cast changes only a lifetime, and `envelope` says when the pointer is followed.
+    context.envelope = LentEnvelope(unsafe { transmute::<&dyn Envelope, &'static dyn Envelope>(envelope) });
     context.observe(format.time_of(&event, context.time)?);
     push(context, event)
 }
 
+/// The envelope of the record that was last pushed.
+pub(super) struct LentEnvelope(*const dyn Envelope);
+
+impl Default for LentEnvelope {
+    fn default() -> Self {
+        Self(&())
+    }
+}
+
+/// Lends an operator its record's envelope.
+#[inline]
+pub(crate) fn envelope<'a, R: 'static>(
+    context: &mut Context,
+    then: impl FnOnce(&mut Context, &'a dyn Envelope) -> R,
+) -> R {
+    // SAFETY: an operator runs within `decode_and_push`, while the envelope lives, or else after a
+    // summer, whose context has only ever had the empty one.
+    let envelope = unsafe { &*context.envelope.0 };
+    then(context, envelope)
+}
+
+/// Lends `value` to the operators that `then` calls.
+#[inline]
+pub(crate) fn during<'a, T: ?Sized + 'a, R: 'static>(value: &T, then: impl FnOnce(&'a T) -> R) -> R {
+    // SAFETY: the result holds no borrow, and by the argument above no operator keeps one.
+    then(unsafe { stretch(value) })
+}
+
+/// Lends the decoded form of a stored key.
+pub(crate) fn key<'a, K: Deserialize<'a>, R: 'static>(key: &[u8], then: impl FnOnce(K) -> R) -> Result<R> {
+    let text = key::to_json(key)?;
+    during(text.as_str(), |text| match serde_json::from_str(text) {
+        Ok(key) => Ok(then(key)),
+        // A `&str` cannot borrow text that has escapes, but it can borrow from a parsed copy.
+        Err(_) => serde_json::from_str(text)
+            .and_then(|json: serde_json::Value| during(&json, |it| K::deserialize(it).map(then))),
+    })
+    .map_err(Error::damaged)
+}
+
 /// Encodes the key that `json` spells.
 pub(super) fn key_from_json<'a, K: Serialize + Deserialize<'a>>(json: &serde_json::Value) -> Result<Vec<u8>, String> {
-    // SAFETY: only `typed` holds the borrow, and it is dropped here.
-    let typed = K::deserialize(unsafe { stretch(json) }).map_err(|error| error.to_string())?;
-    let mut encoded = Vec::new();
-    key::encode(&typed, &mut encoded).map_err(|error| error.to_string())?;
-    Ok(encoded)
+    during(json, |json| key::to_vec(&K::deserialize(json).map_err(|it| it.to_string())?).map_err(|it| it.to_string()))
 }

@@ -3,41 +3,88 @@
 //! Everything that depends on the user's types ends here: the engine above sees only bytes.
 
 mod cache;
+mod context;
 mod describe;
+pub(crate) mod follow;
 pub(crate) mod graph;
 pub(crate) mod lend;
+pub(crate) mod lookup;
 mod outlet;
+mod outside;
 mod partial;
 mod pipeline;
 mod reference;
+mod store;
 mod table;
 
 pub(crate) use cache::{Cache, Uncached};
-pub(crate) use outlet::{BeamPlan, Binding, Outbox, Outlet, check_size};
+pub(crate) use context::{Context, Push, Rejection, panic_message};
+pub(crate) use outlet::{BeamPlan, Binding, OpenBeam, Outbox, Outlet, check_size};
+pub(crate) use outside::{Outside, Past};
 pub(crate) use partial::{PartialSums, Purpose};
-pub(crate) use pipeline::{Context, Feed, Outside, Pipeline, Push, Rejection, Wiring, panic_message};
+pub(crate) use pipeline::{Feed, Pipeline, Wiring};
 pub use reference::Reference;
+pub use store::Row;
+pub(crate) use store::{Declared, Kind, StorePlan};
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use crate::codec::value::{Summation, ValueType};
-use crate::codec::{Value, key};
+use self::follow::{AnnouncerPlan, ViewPlan};
+use self::lookup::LookupPlan;
+use crate::codec::Framing;
 use crate::error::{Error, Result};
-use crate::store::Schema;
-use crate::time::{Batcher, Time, Tumbling};
+use crate::settings::Place;
 
 /// A topology that has been built and checked, ready to run on any number of workers.
 ///
 /// It prints as the graph that the `plan` command shows.
 #[derive(Clone)]
-pub struct Plan {
-    pub(crate) steps: Arc<[graph::Step]>,
-    pub(crate) spouts: Arc<[SpoutPlan]>,
-    pub(crate) stores: Arc<[StorePlan]>,
-    pub(crate) beams: Arc<[BeamPlan]>,
+pub struct Plan(pub(crate) Arc<Parts>);
+
+/// What a [`Plan`] holds.
+#[doc(hidden)]
+pub struct Parts {
+    pub(crate) steps: Vec<graph::Step>,
+    pub(crate) spouts: Vec<SpoutPlan<'static>>,
+    /// Views and joins' buffers are stores too.
+    pub(crate) stores: Vec<StorePlan>,
+    pub(crate) beams: Vec<BeamPlan>,
+    pub(crate) lookups: Vec<LookupPlan<'static>>,
+    pub(crate) announcers: Vec<AnnouncerPlan<'static>>,
+    pub(crate) views: Vec<ViewPlan<'static>>,
+    pub(crate) counters: Vec<String>,
+    pub(crate) own: OwnPlaces,
+}
+
+#[doc(hidden)]
+impl Deref for Plan {
+    type Target = Parts;
+
+    #[inline]
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+/// The spouts and stores that the topology itself has bound, by name.
+#[derive(Default)]
+pub(crate) struct OwnPlaces {
+    pub spouts: BTreeMap<String, Place>,
+    pub stores: BTreeMap<String, Place>,
+}
+
+/// What it takes to make a store's totals again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Needs {
+    /// The records of the batches that are to be covered.
+    Records,
+    /// All records, since each may be joined with any other.
+    AllRecords,
+    /// Other totals as they were when each record was read, which are gone.
+    PastTotals,
 }
 
 impl Plan {
@@ -51,6 +98,50 @@ impl Plan {
 
     pub(crate) fn store(&self, name: &str) -> Result<usize> {
         find("store", name, self.stores.iter().map(|store| store.name.as_str()))
+    }
+
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &str> + Clone {
+        self.lookups.iter().filter(|lookup| lookup.is_table()).map(|table| table.name.as_str())
+    }
+
+    pub(crate) fn table(&self, name: &str) -> Result<usize> {
+        find("table", name, self.tables())
+    }
+
+    /// Whether a lookup reads a store, other than the `unused` ones.
+    pub(crate) fn reads_stores(&self, unused: &[usize]) -> bool {
+        self.lookups.iter().enumerate().any(|(index, lookup)| lookup.is_store() && !unused.contains(&index))
+    }
+
+    /// The stores that `lookups` read.
+    pub(crate) fn looked_up(&self, lookups: &[usize]) -> impl Iterator<Item = usize> {
+        let lookups = lookups.iter().map(|lookup| &self.lookups[*lookup]).filter(|lookup| lookup.is_store());
+        lookups.filter_map(|lookup| self.store(&lookup.name).ok())
+    }
+
+    /// For what comes after `lookups`.
+    pub(crate) fn needs(&self, lookups: &[usize]) -> Needs {
+        let needs =
+            |store: usize| if self.stores[store].kind == Kind::Buffer { Needs::AllRecords } else { Needs::PastTotals };
+        self.looked_up(lookups).map(needs).max().unwrap_or(Needs::Records)
+    }
+
+    /// Whether a spout leads to a join, all of whose input one worker must read.
+    pub(crate) fn is_joined(&self, spout: usize) -> bool {
+        self.stores.iter().any(|store| store.kind == Kind::Buffer && store.spouts.contains(&self.spouts[spout].name))
+    }
+
+    pub(crate) fn is_viewed(&self, store: usize) -> bool {
+        self.views.iter().flat_map(|view| &view.inputs).any(|input| input.store == store)
+    }
+
+    /// Whether anything needs a store's merged totals as they change.
+    pub(crate) fn is_followed(&self, store: usize) -> bool {
+        self.is_viewed(store) || self.announcers.iter().any(|announcer| announcer.store == store)
+    }
+
+    pub(crate) fn has_followers(&self) -> bool {
+        !self.views.is_empty() || !self.announcers.is_empty()
     }
 }
 
@@ -70,106 +161,9 @@ impl fmt::Debug for Plan {
     }
 }
 
-/// Makes one worker's copy of everything downstream of a spout.
-pub(crate) type MakeFeed = Box<dyn Fn(&Wiring) -> Feed + Send + Sync>;
-
-pub(crate) struct SpoutPlan {
+pub(crate) struct SpoutPlan<'a> {
     pub name: String,
-    pub framing: crate::codec::Framing,
-    pub instantiate: MakeFeed,
-}
-
-/// Encodes a key of some type that is given as JSON.
-type ParseKey = fn(&serde_json::Value) -> Result<Vec<u8>, String>;
-
-/// What the user says of a store before its types are known.
-pub(crate) struct Declared {
-    pub batcher: Batcher,
-    pub starts_now: bool,
-    pub from_history: bool,
-}
-
-pub(crate) struct StorePlan {
-    pub name: String,
-    pub schema: Schema,
-    pub value: ValueType,
-    pub starts_now: bool,
-    /// The names of the spouts that feed it.
-    pub spouts: Vec<String>,
-    parse_key: ParseKey,
-    new_partial: fn(&StorePlan) -> partial::Shared,
-    new_cache: fn(&StorePlan, Uncached) -> Box<dyn Cache>,
-}
-
-impl StorePlan {
-    pub(crate) fn of<'a, K: Serialize + Deserialize<'a>, V: Value>(
-        name: String,
-        Declared { batcher, starts_now, from_history }: Declared,
-        window: Option<Tumbling>,
-        spouts: Vec<String>,
-    ) -> Self {
-        let value = ValueType::of::<V>();
-        let (shape, sample) = (value.shape.clone(), value.sample.clone());
-        Self {
-            name,
-            schema: Schema { key: key::shape_of::<K>(), value: shape, sample, window, batcher, from_history },
-            value,
-            starts_now,
-            spouts,
-            parse_key: lend::key_from_json::<K>,
-            new_partial: PartialSums::<V>::shared,
-            new_cache: cache::new::<V>,
-        }
-    }
-
-    pub(crate) fn cache(&self, uncached: Uncached) -> Box<dyn Cache> {
-        (self.new_cache)(self, uncached)
-    }
-
-    /// Encodes a key that is typed as JSON or as a bare string. Where both fit, JSON wins.
-    pub(crate) fn parse_key(&self, text: &str) -> Result<Vec<u8>> {
-        let bare = || (self.parse_key)(&text.into());
-        match serde_json::from_str(text) {
-            Ok(json) => (self.parse_key)(&json).or_else(|cause| bare().or(Err(cause))),
-            Err(_) => bare(),
-        }
-        .map_err(|cause| {
-            Error::Usage(format!(
-                "`{text}` is not a key of store `{}`, which has keys of {}: {cause}",
-                self.name, self.schema.key
-            ))
-        })
-    }
-
-    pub(crate) fn summation(&self) -> Summation<'_> {
-        Summation { store: &self.name, value: &self.value }
-    }
-
-    pub(crate) fn window_at(&self, window: i64) -> Option<Time> {
-        self.schema.window.map(|_| Time::saturating(window))
-    }
-
-    pub(crate) fn row(&self, key: &[u8], window: i64, value: &[u8]) -> Result<Row> {
-        Ok(Row { key: key::to_json(key)?, window: self.window_at(window), value: (self.value.to_json)(value)? })
-    }
-}
-
-/// A key's total. It prints as the line that `get` and `dump` show.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Row {
-    /// The key, as JSON.
-    pub key: String,
-    /// The window's start, in a store that has windows.
-    pub window: Option<Time>,
-    /// The value, as JSON.
-    pub value: String,
-}
-
-impl fmt::Display for Row {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.window {
-            Some(window) => write!(f, r#"{{"key":{},"window":"{window}","value":{}}}"#, self.key, self.value),
-            None => write!(f, r#"{{"key":{},"value":{}}}"#, self.key, self.value),
-        }
-    }
+    pub framing: Framing,
+    /// Makes one worker's copy of everything downstream.
+    pub instantiate: Box<dyn Fn(&Wiring) -> Feed<'a> + Send + Sync + 'a>,
 }

@@ -78,10 +78,26 @@ pub(crate) struct BeamPlan {
     pub name: String,
     pub outlet: Arc<dyn Outlet>,
     pub optional: bool,
-    /// The store whose deltas it takes, if it does not take events.
+    /// The store whose combined deltas it takes.
     pub deltas_of: Option<usize>,
+    /// Whether it takes events, which can be made again.
+    pub takes_events: bool,
     /// The names of the spouts that feed it.
     pub spouts: Vec<String>,
+    /// The lookups on the way from them.
+    pub lookups: Vec<usize>,
+}
+
+/// What a place of the program's own holds for a beam. It stands in for a beam of any kind.
+pub(crate) type OpenBeam = Arc<dyn Fn() -> Box<dyn Beam> + Send + Sync>;
+
+impl BeamPlan {
+    pub(crate) fn open(&self, binding: &Binding<'_>) -> Result<Box<dyn Beam>> {
+        match binding.place {
+            Some(Place::Own(own)) => Ok(own.get::<OpenBeam>("a beam")?()),
+            _ => Arc::clone(&self.outlet).open(binding),
+        }
+    }
 }
 
 /// One worker's messages for one beam in the open epoch.
@@ -107,15 +123,24 @@ impl Outbox {
     /// Adds an event's message, to which it gives its time and origin.
     #[inline]
     pub(crate) fn stage(&mut self, context: &Context, message: Message<'_>) -> Result<(), Rejection> {
+        let message = Message { millis: context.time.millis(), origin: self.next_origin(context), ..message };
+        let watermark = context.others.map(|others| others.min(context.clock));
+        self.outlet.shape(&message, watermark, &mut self.messages).map_err(|reason| self.reject(reason))
+    }
+
+    /// Adds the message of a delta that one record has made.
+    pub(crate) fn stage_delta(&mut self, context: &Context, message: Message<'_>) -> Result<(), Rejection> {
+        let message = Message { origin: self.next_origin(context), ..message };
+        self.add(&message, true).map_err(|reason| self.reject(reason))
+    }
+
+    #[inline]
+    fn next_origin(&mut self, context: &Context) -> Origin {
         if self.record.0 != context.serial {
             self.record = (context.serial, 0, self.messages.end());
         }
-        let (position, offset) = context.origin;
-        let origin = Origin { position, offset, index: self.record.1 };
         self.record.1 += 1;
-        let message = Message { millis: context.time.millis(), origin, ..message };
-        let watermark = context.others.map(|others| others.min(context.clock));
-        self.outlet.shape(&message, watermark, &mut self.messages).map_err(|reason| self.reject(reason))
+        Origin { position: context.origin.0, offset: context.origin.1, index: self.record.1 - 1 }
     }
 
     #[cold]

@@ -11,7 +11,7 @@ use super::table::{Address, CellTable};
 use super::{Context, Rejection, StorePlan};
 use crate::codec::{Cells, Value, key, value};
 use crate::error::{Error, Result};
-use crate::time::{BatchId, Batcher, Frontier, Time, Tumbling};
+use crate::time::{BatchId, Batcher, Frontier, Time, Window};
 
 /// What a store's pairs are summed for.
 #[derive(Debug, Clone)]
@@ -36,8 +36,10 @@ pub(super) trait Partial {
     fn undo(&mut self, serial: u64);
     /// Adds what is staged to the sums, and returns the bytes that they hold.
     fn combine(&mut self) -> Result<usize>;
-    /// Moves each sum to the part of the summer that owns its key.
-    fn drain(&mut self, parts: &mut [Cells]) -> Result<()>;
+    /// Hands `each` the encoded sums of a key and pane, oldest first, without what is staged.
+    fn peek(&self, key: &[u8], pane: i64, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+    /// Moves each sum to the part of the summer that owns its key. Returns how many pairs made them.
+    fn drain(&mut self, parts: &mut [Cells]) -> Result<u64>;
 }
 
 /// One [`PartialSums`], as the operators and as the pipeline see it.
@@ -57,7 +59,9 @@ struct Staged<V> {
 
 pub(crate) struct PartialSums<V> {
     store: String,
-    window: Option<Tumbling>,
+    window: Option<Window>,
+    /// The last pane looked up.
+    pane: Range<Time>,
     batcher: Batcher,
     from_history: bool,
     purpose: Purpose,
@@ -69,13 +73,21 @@ pub(crate) struct PartialSums<V> {
     staged_keys: Vec<u8>,
     seed: foldhash::fast::RandomState,
     sums: CellTable<V>,
+    /// The batches that `sums` may have.
+    batches: Vec<BatchId>,
+    heap_bytes: usize,
+    pairs: u64,
 }
 
 impl<V: Value> PartialSums<V> {
     pub(super) fn shared(store: &StorePlan) -> Shared {
         let sums = Rc::new(RefCell::new(Self {
             store: store.name.clone(),
-            window: store.schema.window,
+            window: store.schema.window.clone(),
+            pane: Time::MIN..Time::MIN,
+            batches: Vec::new(),
+            heap_bytes: 0,
+            pairs: 0,
             batcher: store.schema.batcher.clone(),
             from_history: store.schema.from_history,
             purpose: Purpose::Online { floor: Frontier::START },
@@ -120,6 +132,7 @@ impl<V: Value> Partial for PartialSums<V> {
 
     fn combine(&mut self) -> Result<usize> {
         let mut key_start = 0;
+        self.pairs += self.staged.len() as u64;
         for Staged { key_end, time, clock, value, .. } in self.staged.drain(..) {
             let clock = if self.from_history { time } else { clock };
             match self.purpose {
@@ -136,19 +149,46 @@ impl<V: Value> Partial for PartialSums<V> {
                 _ => {}
             }
             let key = &self.staged_keys[std::mem::replace(&mut key_start, key_end)..key_end];
-            let window = self.window.map_or(0, |window| window.start_of(time).millis());
+            let window = self.window.as_ref().map_or(0, |window| {
+                if !self.pane.contains(&time) {
+                    self.pane = window.pane_of(time);
+                }
+                self.pane.start.millis()
+            });
             let address = Address { key, window, batch: self.batch.1 };
             let hash = address.hash(&self.seed);
             match self.sums.find(hash, address) {
-                Some(entry) => value::add(self.sums.value_mut(entry), value, &self.store, key)?,
-                None => _ = self.sums.insert(hash, address, value),
+                Some(entry) => {
+                    let sum = self.sums.value_mut(entry);
+                    let before = sum.heap_bytes();
+                    value::add(sum, value, &self.store, key)?;
+                    self.heap_bytes = (self.heap_bytes + sum.heap_bytes()).saturating_sub(before);
+                }
+                None => {
+                    if self.batches.last() != Some(&address.batch)
+                        && let Err(at) = self.batches.binary_search(&address.batch)
+                    {
+                        self.batches.insert(at, address.batch);
+                    }
+                    self.heap_bytes += value.heap_bytes();
+                    self.sums.insert(hash, address, value);
+                }
             }
         }
         self.staged_keys.clear();
-        Ok(self.sums.bytes())
+        Ok(self.sums.bytes() + self.heap_bytes)
     }
 
-    fn drain(&mut self, parts: &mut [Cells]) -> Result<()> {
+    fn peek(&self, key: &[u8], window: i64, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let (addresses, mut encoded) = (self.batches.iter().map(|&batch| Address { key, window, batch }), Vec::new());
+        for entry in addresses.filter_map(|address| self.sums.find(address.hash(&self.seed), address)) {
+            value::encode(self.sums.get(entry).1, &mut encoded)?;
+            each(&encoded)?;
+        }
+        Ok(())
+    }
+
+    fn drain(&mut self, parts: &mut [Cells]) -> Result<u64> {
         self.combine()?;
         let mut encoded = Vec::new();
         for (address, sum) in self.sums.iter() {
@@ -157,6 +197,8 @@ impl<V: Value> Partial for PartialSums<V> {
             parts[summer as usize].push(address.with(&encoded));
         }
         self.sums.clear();
-        Ok(())
+        self.batches.clear();
+        self.heap_bytes = 0;
+        Ok(std::mem::take(&mut self.pairs))
     }
 }

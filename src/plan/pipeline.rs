@@ -1,124 +1,85 @@
 //! One worker's copy of the operators: a record goes in, and its effects are all kept or all undone.
 
-use std::any::Any;
-use std::cell::{Cell, RefCell};
-use std::panic::{self, AssertUnwindSafe};
+use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::Once;
 
-use super::{Outbox, PartialSums, Plan, Purpose, partial};
+use super::context::guarded;
+use super::follow::{Announce, Announcement};
+use super::lookup::{self, Finder};
+use super::{Context, Outbox, Outside, PartialSums, Plan, Purpose, Rejection, partial};
 use crate::beam::{Message, Messages};
-use crate::codec::{Cells, Value};
+use crate::codec::{Cells, Value, key};
 use crate::error::{Error, Result};
 use crate::spout::Record;
 use crate::time::Time;
 
-/// A producer's clock may run this far ahead of ours and still move a partition's, up to the present.
-const SKEW_MILLIS: i64 = 60_000;
-
-/// Why a record is a dead letter. It is boxed so that success is one register wide.
-#[derive(Debug)]
-#[allow(clippy::box_collection)]
-pub(crate) struct Rejection(Box<String>);
-
-impl From<String> for Rejection {
-    #[cold]
-    fn from(reason: String) -> Self {
-        Self(Box::new(reason))
-    }
-}
-
-/// An operator with everything downstream of it.
-pub(crate) type Push<'a, T> = Box<dyn FnMut(&mut Context, T) -> Result<(), Rejection> + 'a>;
+/// The position number in the origin of what followers write. Its offset is the epoch.
+const FOLLOWERS: usize = u32::MAX as usize;
 
 /// A spout's format with everything downstream of it.
-pub(crate) type Feed = Box<dyn FnMut(&mut Context, &Record<'_>) -> Result<(), Rejection>>;
-
-/// What operators know of the current record.
-#[derive(Debug)]
-pub(crate) struct Context {
-    /// Tells this record's effects from those of the one before.
-    pub serial: u64,
-    pub time: Time,
-    /// The partition's clock, this record included.
-    pub clock: Time,
-    /// Its position number and offset.
-    pub origin: (usize, u64),
-    /// The least clock of all other partitions, unless the record is being replayed.
-    pub others: Option<Time>,
-    /// A store with file history that it came too late for. It still counts in all others.
-    pub late_for: Option<String>,
-    /// Whether it held no event.
-    pub blank: bool,
-    /// The time of reading.
-    pub now: Time,
-    /// What stops the run, through no fault of a record.
-    pub stopped: Option<Error>,
-}
-
-impl Context {
-    #[inline]
-    pub(super) fn observe(&mut self, time: Time) {
-        self.time = time;
-        if time.millis() <= self.now.millis() + SKEW_MILLIS {
-            self.clock = self.clock.max(time.min(self.now));
-        }
-    }
-}
+pub(crate) type Feed<'a> = Box<dyn FnMut(&mut Context, &Record<'_>) -> Result<(), Rejection> + 'a>;
 
 /// The ends of one worker's operators, for those upstream to connect to.
 pub(crate) struct Wiring {
     pub outside: Outside,
-    partials: Vec<partial::Shared>,
+    pub(super) partials: Vec<partial::Shared>,
     outboxes: Vec<Rc<RefCell<Outbox>>>,
+    finders: Vec<lookup::Shared>,
 }
 
 impl Wiring {
     pub(crate) fn outbox(&self, beam: usize) -> Rc<RefCell<Outbox>> {
         Rc::clone(&self.outboxes[beam])
     }
+
     /// # Panics
     /// If `V` is not the store's value type, which the builder's types rule out.
     pub(crate) fn partial<V: Value>(&self, store: usize) -> Rc<RefCell<PartialSums<V>>> {
         Rc::clone(&self.partials[store].typed).downcast().unwrap_or_else(|_| unreachable!("a store has one value type"))
     }
+
+    /// # Panics
+    /// If `W` is not the lookup's value type, which the builder's types rule out.
+    pub(crate) fn finder<W: 'static>(&self, lookup: usize) -> Rc<Finder<W>> {
+        Rc::clone(&self.finders[lookup].typed)
+            .downcast()
+            .unwrap_or_else(|_| unreachable!("a lookup has one value type"))
+    }
 }
 
 pub(crate) struct Pipeline {
     plan: Plan,
-    feeds: Vec<Feed>,
+    feeds: Vec<Feed<'static>>,
+    announcers: Vec<Announce<'static>>,
     wiring: Wiring,
     context: Context,
+    /// By counter.
+    counts: Vec<u64>,
+    /// Whether the next record may look up what this one adds.
+    combines_each: bool,
     /// Whether the records were first read some time ago.
     pub replaying: bool,
 }
 
 impl Pipeline {
     pub(crate) fn new(plan: &Plan, outside: &Outside) -> Self {
-        quieten_record_panics();
-        let wiring = Wiring {
+        let mut wiring = Wiring {
             outside: outside.clone(),
             partials: plan.stores.iter().map(|store| (store.new_partial)(store)).collect(),
             outboxes: plan.beams.iter().map(|beam| Rc::new(Outbox::new(&beam.name, &beam.outlet).into())).collect(),
+            finders: Vec::new(),
         };
-        let feeds = plan.spouts.iter().map(|spout| (spout.instantiate)(&wiring)).collect();
-        let now = Time::now();
+        wiring.finders =
+            plan.lookups.iter().zip(0..).map(|(it, index)| (it.instantiate)(plan, &wiring, index)).collect();
         Self {
             plan: plan.clone(),
-            feeds,
-            wiring,
-            context: Context {
-                serial: 0,
-                time: now,
-                clock: Time::MIN,
-                origin: (0, 0),
-                others: Some(Time::MAX),
-                late_for: None,
-                blank: false,
-                stopped: None,
-                now,
-            },
+            feeds: plan.spouts.iter().map(|spout| (spout.instantiate)(&wiring)).collect(),
+            announcers: plan.announcers.iter().map(|announcer| (announcer.instantiate)(&wiring)).collect(),
+            context: Context::new(),
+            counts: vec![0; plan.counters.len()],
+            combines_each: plan.reads_stores(&outside.unused),
             replaying: false,
+            wiring,
         }
     }
 
@@ -144,61 +105,99 @@ impl Pipeline {
     }
 
     /// What the operators knew of the last record.
+    #[inline]
     pub(crate) fn context(&self) -> &Context {
         &self.context
     }
 
-    pub(crate) fn check(&mut self) -> Result<()> {
-        self.context.stopped.take().map_or(Ok(()), Err)
+    /// Begins a poll, with what is too slow to do for each record.
+    pub(crate) fn tick(&mut self) {
+        (self.context.now, self.context.missed) = (Time::now(), false);
+        self.refresh(false);
     }
 
-    /// Reads the wall clock, which is too slow to do for each record.
-    pub(crate) fn tick(&mut self) {
-        self.context.now = Time::now();
+    fn refresh(&self, new_epoch: bool) {
+        self.wiring.finders.iter().for_each(|finder| finder.erased.refresh(new_epoch));
     }
 
     /// Runs a record through the operators and moves its partition's `clock`. An error is the
     /// reason for a dead letter, and leaves nothing of the record counted.
     #[inline]
     pub(crate) fn feed(&mut self, spout: usize, record: &Record<'_>, clock: &mut Time) -> Result<(), String> {
+        self.run(spout, record, *clock).inspect_err(|_| self.undo())?;
+        *clock = self.context.clock;
+        if self.combines_each || !self.context.counted.is_empty() {
+            self.keep();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn run(&mut self, spout: usize, record: &Record<'_>, clock: Time) -> Result<(), String> {
         let context = &mut self.context;
         context.serial += 1;
         context.time = record.time.unwrap_or(if self.replaying { Time::UNKNOWN } else { context.now });
-        (context.clock, context.blank) = (*clock, false);
-        if let Some(flaw) = record.flaw {
-            return Err(flaw.to_owned());
+        (context.clock, context.blank) = (clock, false);
+        match record.flaw {
+            Some(flaw) => Err(flaw.to_owned()),
+            None => guarded(|| (self.feeds[spout])(context, record)),
         }
-        IN_RECORD.set(true);
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| (self.feeds[spout])(context, record)));
-        IN_RECORD.set(false);
-        let reason = match outcome {
-            Ok(Ok(())) => {
-                *clock = context.clock;
-                return Ok(());
-            }
-            Ok(Err(Rejection(reason))) => *reason,
-            Err(panic) => format!("panicked{}: {}", PANICKED_AT.take(), panic_message(&*panic)),
-        };
-        self.wiring.partials.iter().for_each(|partial| partial.erased.borrow_mut().undo(context.serial));
-        self.wiring.outboxes.iter().for_each(|outbox| outbox.borrow_mut().undo(context.serial));
-        context.late_for = None;
-        Err(reason)
     }
 
-    /// Combines what the records so far have produced, and returns the bytes now held.
+    fn keep(&mut self) {
+        for (counter, amount) in self.context.counted.drain(..) {
+            self.counts[counter] = self.counts[counter].saturating_add(amount);
+        }
+        for partial in self.wiring.partials.iter().filter(|_| self.combines_each) {
+            let _ = partial.erased.borrow_mut().combine().map_err(|error| self.context.stop(error));
+        }
+    }
+
+    #[cold]
+    fn undo(&mut self) {
+        let serial = self.context.serial;
+        self.wiring.partials.iter().for_each(|partial| partial.erased.borrow_mut().undo(serial));
+        self.wiring.outboxes.iter().for_each(|outbox| outbox.borrow_mut().undo(serial));
+        self.context.late_for = None;
+        self.context.counted.clear();
+    }
+
+    /// Tries `records` without any effect, and fetches what their lookups will need.
+    pub(crate) fn scout<'r>(&mut self, spout: usize, records: impl Iterator<Item = Record<'r>> + Clone) -> Result<()> {
+        // What one lookup finds may be the key of the next.
+        for _ in self.plan.clone().lookups.iter().filter(|lookup| !lookup.is_table()) {
+            self.context.scouting = true;
+            for record in records.clone() {
+                let _ = self.run(spout, &record, Time::MIN);
+                self.undo();
+            }
+            self.context.scouting = false;
+            self.context.check()?;
+            if !self.wiring.finders.iter().try_fold(false, |any, it| it.erased.fetch().map(|some| any | some))? {
+                break;
+            }
+        }
+        self.context.missed = false;
+        Ok(())
+    }
+
+    /// Ends a poll: combines what the records so far have produced, and returns the bytes now held.
     pub(crate) fn combine(&mut self) -> Result<usize> {
+        self.context.check()?;
+        self.refresh(false);
         let partials = self.wiring.partials.iter().map(|partial| partial.erased.borrow_mut().combine());
         partials.chain(self.wiring.outboxes.iter().map(|outbox| outbox.borrow_mut().combine())).sum()
     }
 
     /// Empties the partial sums of `store` into one part for each summer. They are its deltas too.
-    pub(crate) fn drain(&mut self, store: usize, parts: &mut [Cells]) -> Result<()> {
-        self.wiring.partials[store].erased.borrow_mut().drain(parts)?;
+    /// Returns how many pairs made them.
+    pub(crate) fn drain(&mut self, store: usize, parts: &mut [Cells]) -> Result<u64> {
+        let pairs = self.wiring.partials[store].erased.borrow_mut().drain(parts)?;
         let (plan, beams) = (&self.plan.stores[store], self.plan.beams.iter().zip(&self.wiring.outboxes));
         for (beam, outbox) in beams.filter(|(beam, outbox)| beam.deltas_of == Some(store) && outbox.borrow().active) {
             for delta in parts.iter().flat_map(Cells::iter) {
                 let delta = delta?;
-                let row = plan.row(delta.key, delta.window, delta.value)?;
+                let row = plan.row_as(delta, plan.value.to_json)?;
                 let start = || {
                     Some(plan.schema.batcher.start_of(delta.batch))
                         .filter(|start| ![Time::MIN, Time::MAX].contains(start))
@@ -216,38 +215,39 @@ impl Pipeline {
                 outbox.borrow_mut().add(&message, true).map_err(misfit)?;
             }
         }
-        Ok(())
+        Ok(pairs)
     }
 
     /// Takes a beam's messages, once the stores are drained, and says how many more were rolled into them.
     pub(crate) fn drain_beam(&mut self, beam: usize) -> Result<(Messages, usize)> {
         self.wiring.outboxes[beam].borrow_mut().drain()
     }
-}
 
-thread_local! {
-    static IN_RECORD: Cell<bool> = const { Cell::new(false) };
-    static PANICKED_AT: Cell<String> = const { Cell::new(String::new()) };
-}
+    /// Ends an epoch, and returns what it has added to each counter.
+    pub(crate) fn end_epoch(&mut self) -> Vec<u64> {
+        self.refresh(true);
+        std::mem::replace(&mut self.counts, vec![0; self.plan.counters.len()])
+    }
 
-/// A panic over a record becomes a dead letter, so it should not also fill standard error.
-fn quieten_record_panics() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| match panic.location() {
-            Some(line) if IN_RECORD.get() => PANICKED_AT.set(format!(" at {line}")),
-            _ => report(panic),
-        }));
-    });
-}
+    pub(super) fn begin_announcing(&mut self, epoch: u64) {
+        self.tick();
+        (self.context.serial, self.context.origin) = (self.context.serial + 1, (FOLLOWERS, epoch));
+    }
 
-pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
-    let formatted = || panic.downcast_ref::<String>().map(String::as_str);
-    panic.downcast_ref::<&str>().copied().or_else(formatted).unwrap_or("no message")
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Outside {
-    pub schemas: Option<std::sync::Arc<dyn crate::codec::Schemas>>,
+    /// Runs a total through the operators that follow its store. It has no record to fail with,
+    /// so a failure stops the run.
+    pub(super) fn announce(&mut self, store: usize, announcement: &Announcement<'_>) -> Result<()> {
+        let (plan, total) = (&self.plan.stores[store], announcement.total);
+        self.context.time = plan.window_at(total.window).unwrap_or(self.context.now);
+        for (announcer, announce) in self.plan.announcers.iter().zip(&mut self.announcers) {
+            if announcer.store == store
+                && announcer.grace.is_some() == announcement.closed.is_some()
+                && let Err(reason) = guarded(|| announce(&mut self.context, announcement))
+            {
+                let key = key::to_json(total.key)?;
+                return Err(Error::worker(format!("after store `{}`, the total of {key} failed: {reason}", plan.name)));
+            }
+        }
+        Ok(())
+    }
 }

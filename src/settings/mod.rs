@@ -156,7 +156,7 @@ impl Settings {
         if let Some(place) = self.ledger.as_ref().or(self.stores.default.as_ref()) {
             return Ok(place.clone());
         }
-        let mut places = stores.map(|store| self.place_of_store(store));
+        let mut places = stores.map(|store| self.place_of_store(store)).filter(|place| !matches!(place, Place::Own(_)));
         let first = places.next().unwrap_or_else(|| Place::Path(DEFAULT_FOLDER.into()));
         match places.find(|place| *place != first) {
             None => Ok(first),

@@ -41,6 +41,8 @@ pub(crate) struct Snapshot {
     pub id: i64,
     /// Counts the publications.
     pub sequence: u64,
+    /// The id of the last attempt that recomputed totals, which a fold does not, or else 0.
+    pub lineage: i64,
     pub frontier: Frontier,
     /// With file history, the first batch that it covers. A rebuild must cover it too.
     pub first: Option<BatchId>,
@@ -66,6 +68,11 @@ pub(crate) struct Attempt {
 impl Manifest {
     pub(crate) fn frontier(&self) -> Frontier {
         self.snapshot.as_ref().map_or(Frontier::START, |snapshot| snapshot.frontier)
+    }
+
+    /// A number that changes whenever totals are recomputed. `None` while they are incomplete.
+    pub(crate) fn lineage(&self) -> Option<i64> {
+        self.incomplete.is_none().then(|| self.snapshot.as_ref().map_or(0, |snapshot| snapshot.lineage))
     }
 
     pub(crate) async fn read(place: &dyn Store, store: &str, certainty: Certainty) -> Result<Option<Versioned<Self>>> {

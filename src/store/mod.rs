@@ -2,14 +2,16 @@
 
 mod manifest;
 mod schema;
+pub(crate) mod windows;
 
 pub(crate) use manifest::{Attempt, Manifest, Mark, Snapshot};
 pub(crate) use schema::Schema;
+pub use windows::Session;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use async_trait::async_trait;
+pub use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::key;
@@ -98,6 +100,27 @@ impl Page {
 }
 
 /// A place that keeps cells. It sees keys and values only as bytes.
+///
+/// Return [`Error::Unavailable`](crate::Error::Unavailable) for a failure that a retry may cure.
+/// This one keeps them in memory:
+///
+/// ```
+#[doc = include_str!("../testing/memory_store.rs")]
+///
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// # use summerhouse::*;
+/// let plan = Plan::new(|t| {
+///     t.spout("lines", text()).count(t.store("counts", Batcher::hours(1)).custom(MemoryStore::default()));
+/// })?;
+/// # let (mut settings, folder) = (Settings::new("lines"), tempfile::tempdir().unwrap());
+/// # std::fs::write(folder.path().join("lines"), "be\nbe\n").unwrap();
+/// # settings.spouts.default = Some(Place::Path(folder.path().join("lines")));
+/// # (settings.ledger, settings.until_end) = (Some(Place::Path(folder.path().into())), true);
+/// let deployment = Deployment::new(plan, settings)?;
+/// deployment.run(std::future::pending()).await?;
+/// assert_eq!(deployment.get("counts", "be", ..).await?[0].value, "2");
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait Store: Registers {
     /// How many buckets a new table should have.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::codec::Shape;
 use crate::codec::value::ValueType;
 use crate::error::{Error, Result};
-use crate::time::{Batcher, Time, Tumbling};
+use crate::time::{Batcher, Time, Window};
 
 /// What a topology says of one of its stores.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -14,10 +14,12 @@ pub(crate) struct Schema {
     pub value: Shape,
     #[serde(with = "serde_bytes")]
     pub sample: Option<Vec<u8>>,
-    pub window: Option<Tumbling>,
+    pub window: Option<Window>,
     pub batcher: Batcher,
     /// Whether the user's files are the authority for past batches.
     pub from_history: bool,
+    /// A view holds JSON, which any type may try to read.
+    pub is_view: bool,
 }
 
 impl Schema {
@@ -25,6 +27,9 @@ impl Schema {
     pub(crate) fn check_types(&self, store: &str, key: &Shape, value: &ValueType) -> Result<()> {
         if !key.holds(&self.key, false) {
             return Err(changed(store, format!("keys of {}", self.key), key));
+        }
+        if self.is_view {
+            return Ok(());
         }
         if !value.shape.holds(&self.value, true) {
             return Err(changed(store, format!("values of {}", self.value), &value.shape));
@@ -39,8 +44,12 @@ impl Schema {
 
     /// Refuses code that cannot read what was stored under `self`, or would give it another meaning.
     pub(crate) fn check_readable(&self, store: &str, code: &Schema, value: &ValueType) -> Result<()> {
+        let kind = |schema: &Schema| if schema.is_view { "a view's values" } else { "sums" };
+        if code.is_view != self.is_view {
+            return Err(changed(store, kind(self).into(), kind(code)));
+        }
         self.check_types(store, &code.key, value)?;
-        let windows = |schema: &Schema| schema.window.map_or("no windows".into(), |window| window.to_string());
+        let windows = |schema: &Schema| schema.window.as_ref().map_or("no windows".into(), |window| window.to_string());
         let history = |schema: &Schema| if schema.from_history { "file history" } else { "no file history" };
         if code.window != self.window {
             return Err(changed(store, windows(self), windows(code)));

@@ -4,9 +4,10 @@ use std::fmt;
 use std::ops::Range;
 
 use jiff::civil::Date;
-use jiff::tz::TimeZone;
+
 use serde::{Deserialize, Serialize};
 
+use super::calendar::Zone;
 use super::{DAY, HOUR, MINUTE, SECOND, Time, describe_width};
 
 /// The number of a batch.
@@ -53,16 +54,6 @@ enum Kind {
     Invalid { problem: String },
 }
 
-/// A time zone that is compared by name, so that an update to its rules is not a new batcher.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Zone(#[serde(with = "jiff::fmt::serde::tz::required")] TimeZone);
-
-impl PartialEq for Zone {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.iana_name() == other.0.iana_name()
-    }
-}
-
 const FIRST_DAY: Date = jiff::civil::date(1970, 1, 1);
 
 impl Batcher {
@@ -88,10 +79,10 @@ impl Batcher {
 
     /// Batches of `count` calendar days, from midnight to midnight in the IANA time zone `zone`.
     pub fn days(count: u32, zone: &str) -> Self {
-        match TimeZone::get(zone) {
+        match Zone::named(zone) {
             _ if count == 0 => Self::fixed(0),
-            Ok(zone) => Self(Kind::Days { count, zone: Zone(zone) }),
-            Err(_) => Self::invalid(format!("there is no time zone `{zone}`; use an IANA name such as Europe/Paris")),
+            Ok(zone) => Self(Kind::Days { count, zone }),
+            Err(problem) => Self::invalid(problem),
         }
     }
 
@@ -180,7 +171,7 @@ impl fmt::Display for Batcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Kind::Fixed { width } => write!(f, "{} batches", describe_width(*width)),
-            Kind::Days { count, zone } => write!(f, "{count}-day batches in {}", zone.0.iana_name().unwrap_or("UTC")),
+            Kind::Days { count, zone } => write!(f, "{count}-day batches in {zone}"),
             Kind::Unit => f.write_str("one batch"),
             Kind::Cutover { before, at, after } => write!(f, "{before} until {at}, then {after}"),
             Kind::Invalid { problem } => f.write_str(problem),

@@ -1,12 +1,14 @@
 //! Instants, batches and windows. Uses nothing else in the crate.
 
 mod batcher;
+mod calendar;
 mod instant;
 mod window;
 
 pub use batcher::{BatchId, Batcher, Frontier};
 pub use instant::{BadTime, EventTime, RecordTime, Time};
-pub use window::Tumbling;
+pub(crate) use window::millis_of;
+pub use window::{Tumbling, Window};
 
 use std::time::Duration;
 

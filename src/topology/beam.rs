@@ -1,13 +1,12 @@
 //! Writing events and deltas to beams.
 
-use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::rc::Rc;
+
 use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Draft, Stream};
+use super::{Invariant, Stream};
 use crate::beam::{Beam, Message};
 use crate::connectors::druid::Druid;
 use crate::connectors::{Custom, Plain};
@@ -17,6 +16,14 @@ use crate::plan::{BeamPlan, Outlet, graph};
 
 /// Appends something of an event to a buffer.
 type Part<'a, T> = Arc<dyn Fn(&T, &mut Vec<u8>) + Send + Sync + 'a>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Takes {
+    Events,
+    /// With the store, if they are its own.
+    Deltas(Option<usize>),
+    Totals,
+}
 
 /// A declared beam, waiting for the stream of `T` that is written to it.
 ///
@@ -41,7 +48,9 @@ pub struct BeamSpec<'a, T> {
     key: Option<Part<'a, T>>,
     headers: Vec<(String, Part<'a, T>)>,
     payload: Option<Part<'a, T>>,
-    topology: PhantomData<fn(&'a ()) -> &'a ()>,
+    /// Whether the destination adds its messages up.
+    adds_up: bool,
+    topology: Invariant<'a>,
 }
 
 fn part<'a, T, B: AsRef<[u8]>>(of: impl Fn(&T) -> B + Send + Sync + 'static) -> Part<'a, T> {
@@ -54,6 +63,7 @@ impl<'a, T> BeamSpec<'a, T> {
             step,
             outlet: Arc::new(Plain),
             optional: false,
+            adds_up: false,
             key: None,
             headers: Vec::new(),
             payload: None,
@@ -84,7 +94,7 @@ impl<'a, T> BeamSpec<'a, T> {
 
     /// Makes the events rows of a Druid datasource.
     pub fn druid(self, datasource: Druid) -> Self {
-        self.through(datasource)
+        Self { adds_up: true, ..self.through(datasource) }
     }
 
     /// Stores each event as an object of the type `kind`, under an id made from its time and
@@ -102,20 +112,32 @@ impl<'a, T> BeamSpec<'a, T> {
         Self { outlet: Arc::new(outlet), ..self }
     }
 
-    /// Adds the beam to the plan, after the step `input`, and returns its place there.
-    fn declare(&self, draft: &RefCell<Draft>, input: usize, deltas_of: Option<usize>) -> usize {
-        let draft = &mut *draft.borrow_mut();
-        let (spouts, step) = (graph::spouts_of(&draft.steps, input), &mut draft.steps[self.step]);
-        step.inputs.push(input);
-        let notes = [(deltas_of.is_some(), ", deltas"), (self.optional, ", optional")]
-            .map(|(holds, note)| if holds { note } else { "" });
+    /// Adds the beam to the plan, after `input`, and returns its place there.
+    pub(super) fn declare<U>(&self, input: &Stream<'a, U>, takes: Takes) -> usize {
+        let (draft, deltas) = (&mut *input.draft.borrow_mut(), matches!(takes, Takes::Deltas(_)));
+        let (graph::Upstream { spouts, lookups }, step) =
+            (graph::upstream(&draft.steps, input.step), &mut draft.steps[self.step]);
+        step.inputs.push(input.step);
+        let notes =
+            [(deltas, ", deltas"), (self.optional, ", optional")].map(|(holds, note)| if holds { note } else { "" });
         step.detail = self.outlet.describe() + &notes.concat();
-        step.problem = self.outlet.problem(deltas_of.is_some());
-        if deltas_of.is_some() && (self.key.is_some() || self.payload.is_some() || !self.headers.is_empty()) {
+        step.problem = self.outlet.problem(deltas);
+        if deltas && (self.key.is_some() || self.payload.is_some() || !self.headers.is_empty()) {
             step.problem = Some("deltas have their own key and payload, and no headers".into());
         }
-        let (name, outlet) = (step.name.clone(), Arc::clone(&self.outlet));
-        draft.beams.push(BeamPlan { name, outlet, optional: self.optional, deltas_of, spouts });
+        if takes == Takes::Totals && self.adds_up {
+            step.problem =
+                Some("Druid adds rows up, so totals would count events again; write `deltas()` to it".into());
+        }
+        draft.beams.push(BeamPlan {
+            name: step.name.clone(),
+            outlet: Arc::clone(&self.outlet),
+            optional: self.optional,
+            deltas_of: if let Takes::Deltas(store) = takes { store } else { None },
+            takes_events: takes == Takes::Events,
+            spouts,
+            lookups,
+        });
         draft.beams.len() - 1
     }
 }
@@ -123,7 +145,11 @@ impl<'a, T> BeamSpec<'a, T> {
 impl<'a, T: Serialize + 'a> Stream<'a, T> {
     /// Writes each event to `beam`, exactly once.
     pub fn write(self, beam: BeamSpec<'a, T>) {
-        let index = beam.declare(&self.draft, self.step, None);
+        self.write_as(beam, Takes::Events);
+    }
+
+    pub(super) fn write_as(self, beam: BeamSpec<'a, T>, takes: Takes) {
+        let index = beam.declare(&self, takes);
         let beam = Arc::new(beam);
         self.node.connect(move |wiring| {
             let (outbox, beam, mut buffers) =
@@ -147,41 +173,5 @@ impl<'a, T: Serialize + 'a> Stream<'a, T> {
                 outbox.stage(context, Message { key, headers: headers.collect(), payload, ..Message::default() })
             })
         });
-    }
-}
-
-/// A stream that has been summed into a store.
-pub struct Summed<'a> {
-    pub(super) draft: Rc<RefCell<Draft>>,
-    pub(super) step: usize,
-    pub(super) store: usize,
-    pub(super) topology: PhantomData<fn(&'a ()) -> &'a ()>,
-}
-
-/// What each epoch adds to a store's totals. How they are split is arbitrary: only their sum means
-/// anything, and it equals the total.
-#[must_use = "deltas do nothing until they are written to a beam"]
-pub struct Deltas<'s, 'a>(&'s Summed<'a>);
-
-impl<'a> Summed<'a> {
-    /// The changes to the store.
-    pub fn deltas(&self) -> Deltas<'_, 'a> {
-        Deltas(self)
-    }
-}
-
-impl<'a> Deltas<'_, 'a> {
-    /// Writes each delta to `beam` exactly once, as JSON in the form that `get` prints, under its key.
-    ///
-    /// ```
-    /// # use summerhouse::*;
-    /// Plan::new(|t| {
-    ///     let words = t.spout("lines", text()).flat_map(str::split_whitespace).map(|word| (word, 1u64));
-    ///     words.sum_by_key(t.store("counts", Batcher::hours(1))).deltas().write(t.beam("changes"));
-    /// })?;
-    /// # Ok::<(), Error>(())
-    /// ```
-    pub fn write(self, beam: BeamSpec<'a, ()>) {
-        beam.declare(&self.0.draft, self.0.step, Some(self.0.store));
     }
 }

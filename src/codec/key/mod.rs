@@ -52,6 +52,11 @@ pub(crate) fn encode<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Resul
     }
 }
 
+pub(crate) fn to_vec<K: Serialize + ?Sized>(key: &K) -> Result<Vec<u8>, BadKey> {
+    let mut encoded = Vec::new();
+    encode(key, &mut encoded).map(|()| encoded)
+}
+
 pub(crate) fn shape_of<'de, K: Deserialize<'de>>() -> Shape {
     trace::shape_of::<K>().0
 }

@@ -4,18 +4,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Assignment, LeastClocks};
+use super::{Assignment, Epoch, Job, LeastClocks};
 use crate::time::{Frontier, Time};
 
 /// How many epochs may be closed but not yet applied. Beyond that, workers wait for the stores.
 const IN_FLIGHT: u64 = 2;
+const SMALL_CELL: usize = 256;
+const LARGE_BYTES_PER_MICRO: usize = 2;
 
 pub(in crate::engine) struct Control {
     inboxes: Vec<Mutex<Vec<Assignment>>>,
+    /// By spout, whether the first worker must read all of it.
+    joined: Vec<bool>,
     assigned: AtomicUsize,
     threads: Mutex<Vec<Thread>>,
     applied: AtomicU64,
@@ -25,6 +30,8 @@ pub(in crate::engine) struct Control {
     floors: Mutex<Vec<(usize, Frontier, u64)>>,
     /// Epochs up to this one are closed without delay.
     hurry_through: AtomicU64,
+    /// How long an epoch lasts at least, in microseconds, to spare the stores.
+    pause: AtomicU64,
     /// How many workers have input left.
     reading: AtomicUsize,
     stopping: AtomicBool,
@@ -32,26 +39,29 @@ pub(in crate::engine) struct Control {
 }
 
 impl Control {
-    pub(super) fn new(workers: usize, applied: u64) -> Self {
+    pub(super) fn new(workers: usize, job: &Job) -> Self {
         Self {
+            joined: (0..job.plan.spouts.len()).map(|spout| job.plan.is_joined(spout)).collect(),
+            pause: 0.into(),
             inboxes: (0..workers).map(|_| Mutex::default()).collect(),
             assigned: 0.into(),
             threads: Mutex::default(),
-            applied: applied.into(),
+            applied: job.last_epoch.into(),
             lead: Time::MIN.millis().into(),
             floors: Mutex::default(),
             hurry_through: 0.into(),
             clocks: Mutex::new(LeastClocks::of([])),
             reading: workers.into(),
             stopping: false.into(),
-            aborted: CancellationToken::new(),
+            aborted: job.outside.waiter.ended(),
         }
     }
 
     /// Deals partitions out in turn.
     pub(in crate::engine) fn assign(&self, assignments: Vec<Assignment>) {
         for assignment in assignments {
-            self.inboxes[self.assigned.fetch_add(1, SeqCst) % self.inboxes.len()].lock().push(assignment);
+            let turn = if self.joined[assignment.spout] { 0 } else { self.assigned.fetch_add(1, SeqCst) };
+            self.inboxes[turn % self.inboxes.len()].lock().push(assignment);
         }
         self.wake();
     }
@@ -77,9 +87,28 @@ impl Control {
         let (epoch, mut floors) = (self.applied() + IN_FLIGHT + 1, self.floors.lock());
         floors.retain(|(.., after)| *after > self.applied());
         floors.extend(raised.into_iter().map(|(store, floor)| (store, floor, epoch)));
-        self.hurry_through.store(epoch, SeqCst);
-        self.wake();
+        self.hurry();
         epoch
+    }
+
+    /// Has epochs closed without delay, up to one that no worker can have closed yet.
+    pub(in crate::engine) fn hurry(&self) {
+        self.hurry_through.fetch_max(self.applied() + IN_FLIGHT + 1, SeqCst);
+        self.wake();
+    }
+
+    /// Large values, such as sketches, are written whole for any change. So epochs are lengthened to
+    /// keep those bytes to a rate that a store can take.
+    pub(in crate::engine) fn pace(&self, epoch: &Epoch) {
+        let bytes: usize = epoch.cells.iter().flatten().map(|cells| cells.bytes().len()).sum();
+        self.pause.store(
+            (bytes.saturating_sub(epoch.cell_count() as usize * SMALL_CELL) / LARGE_BYTES_PER_MICRO) as u64,
+            SeqCst,
+        );
+    }
+
+    pub(super) fn pause(&self) -> Duration {
+        Duration::from_micros(self.pause.load(SeqCst))
     }
 
     /// Has each worker close one last epoch.

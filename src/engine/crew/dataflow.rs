@@ -17,6 +17,7 @@ use super::summer::Summer;
 use super::worker::{Outbox, Shared};
 use super::{Epoch, Report};
 use crate::codec::Cells;
+use crate::metrics::Summed;
 
 /// What one worker sends another when it closes an epoch, even if there is nothing in it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ pub(super) struct Parcel {
 #[derive(Clone, Serialize, Deserialize)]
 struct Share {
     cells: Vec<Cells>,
-    cell_count: usize,
+    summed: Vec<Summed>,
     report: Option<Report>,
 }
 
@@ -59,8 +60,8 @@ pub(super) fn build(worker: &mut Worker, shared: &Arc<Shared>, outbox: &Outbox, 
                         let (epoch, (time, mut parcels)) = entry.remove_entry();
                         let report = parcels.iter_mut().find_map(|parcel| parcel.report.take());
                         let partials = parcels.into_iter().map(|parcel| parcel.partials).collect();
-                        let Some((cells, cell_count)) = failures.guard(|| summer.sum(epoch, partials)) else { return };
-                        shares.session(&time).give(Share { cells, cell_count, report });
+                        let Some((cells, summed)) = failures.guard(|| summer.sum(epoch, partials)) else { return };
+                        shares.session(&time).give(Share { cells, summed, report });
                     }
                 }
             },
@@ -76,15 +77,15 @@ pub(super) fn build(worker: &mut Worker, shared: &Arc<Shared>, outbox: &Outbox, 
             while let Some(entry) = waiting.first_entry().filter(|entry| !frontier.less_equal(entry.key())) {
                 let (number, shares) = entry.remove_entry();
                 let cells = vec![Vec::new(); plan.stores.len()];
-                let mut epoch = Epoch { number, cells, cell_count: 0, report: Report::new(&plan) };
-                for Share { cells, cell_count, report } in shares {
+                let mut epoch = Epoch { number, cells, report: Report::new(&plan) };
+                for Share { cells, summed, report } in shares {
                     epoch
                         .cells
                         .iter_mut()
                         .zip(cells)
                         .filter(|(_, part)| !part.is_empty())
                         .for_each(|(all, part)| all.push(part));
-                    epoch.cell_count += cell_count;
+                    epoch.report.add_summed(summed);
                     report.into_iter().for_each(|report| epoch.report.absorb(report));
                 }
                 outbox.deliver(epoch);

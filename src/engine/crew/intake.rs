@@ -2,6 +2,7 @@
 
 use std::task::Waker;
 
+use super::parked::Parked;
 use super::track::Track;
 use super::{Assignment, Job, LeastClocks, Pass, Report};
 use crate::error::Result;
@@ -32,8 +33,8 @@ pub(super) struct Intake<'j> {
 }
 
 impl<'j> Intake<'j> {
-    pub(super) fn new(job: &'j Job, outside: &crate::plan::Outside, waker: Waker) -> Self {
-        let mut pipeline = Pipeline::new(&job.plan, outside);
+    pub(super) fn new(job: &'j Job, waker: Waker) -> Self {
+        let mut pipeline = Pipeline::new(&job.plan, &job.outside);
         pipeline.replaying = matches!(job.pass, Pass::Offline { .. });
         for (store, summing) in job.stores.iter().enumerate() {
             pipeline.set_purpose(store, summing.as_ref().map_or(Purpose::NONE, |summing| summing.purpose.clone()));
@@ -64,10 +65,17 @@ impl<'j> Intake<'j> {
         pipeline.tick();
         for Source { id: (_, spout), reader, tracks } in &mut self.sources {
             let (mut records, letters) = (0, report.dead_letters.len());
-            busy |= reader.poll(&mut |record| {
-                records += u64::from(tracks[record.slot].take(&record, &clocks, pipeline, job, report));
+            let mut parked = Vec::new();
+            busy |= reader.poll(&mut |record| match pipeline.context().missed {
+                true => parked.push(Parked::copy(record)),
+                false => records += u64::from(tracks[record.slot].take(&record, &clocks, pipeline, job, report)),
             })?;
-            pipeline.check()?;
+            if !parked.is_empty() {
+                pipeline.scout(*spout, parked.iter().map(Parked::record))?;
+            }
+            for record in parked.iter().map(Parked::record) {
+                records += u64::from(tracks[record.slot].take(&record, &clocks, pipeline, job, report));
+            }
             let dead_letters = (report.dead_letters.len() - letters) as u64;
             report.tallies[*spout] += Tally { records, dead_letters };
             self.any_succeeded |= records > dead_letters;
@@ -129,6 +137,6 @@ impl<'j> Intake<'j> {
             report.rolled_up += rolled_up;
         }
         (self.open_bytes, self.report_bytes) = (0, 0);
-        Ok(Report { finished: self.is_finished(), ..report })
+        Ok(Report { finished: self.is_finished(), counts: self.pipeline.end_epoch(), ..report })
     }
 }

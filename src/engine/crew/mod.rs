@@ -3,6 +3,7 @@
 mod control;
 mod dataflow;
 mod intake;
+mod parked;
 mod report;
 mod summer;
 mod track;
@@ -19,8 +20,8 @@ use tokio::sync::mpsc;
 use super::stores::Target;
 use crate::codec::Cells;
 use crate::error::{Error, Result};
-use crate::metrics::Counts;
-use crate::plan::{Plan, Purpose, Uncached};
+use crate::metrics::{Counts, Detail};
+use crate::plan::{Outside, Plan, Purpose, Uncached};
 use crate::settings::Settings;
 use crate::spout::Reader;
 use crate::store::Table;
@@ -32,6 +33,7 @@ pub(super) type OpenReader = Box<dyn Fn(Waker) -> Result<Box<dyn Reader>> + Send
 /// What the workers are to do.
 pub(super) struct Job {
     pub plan: Plan,
+    pub outside: Outside,
     /// What assignments are read from.
     pub sources: Vec<OpenReader>,
     /// In the plan's order. A store without one is passed by.
@@ -71,17 +73,36 @@ pub(super) struct Epoch {
     pub number: u64,
     /// For each store, the new values of the cells that changed.
     pub cells: Vec<Vec<Cells>>,
-    pub cell_count: usize,
+
     pub report: Report,
 }
 
 impl Epoch {
+    fn cell_count(&self) -> u64 {
+        self.report.summed.iter().map(|summed| summed.cells).sum()
+    }
+
+    /// Adds its figures to those of each spout, store and beam.
+    pub(super) fn add_to(&self, plan: &Plan, detail: &mut Detail) {
+        let Report { tallies, summed, messages, .. } = &self.report;
+        for (spout, tally) in plan.spouts.iter().zip(tallies) {
+            let (records, dead_letters) = detail.spouts.entry(spout.name.clone()).or_default();
+            (*records, *dead_letters) = (*records + tally.records, *dead_letters + tally.dead_letters);
+        }
+        for (store, summed) in plan.stores.iter().zip(summed) {
+            *detail.stores.entry(store.name.clone()).or_default() += *summed;
+        }
+        for (beam, batch) in plan.beams.iter().zip(messages) {
+            *detail.beams.entry(beam.name.clone()).or_default() += batch.iter().map(|it| it.len() as u64).sum::<u64>();
+        }
+    }
+
     pub(super) fn counts(&self) -> Counts {
         let records = self.report.tallies.iter().map(|tally| tally.records).sum();
         Counts {
             records,
             dead_letters: self.report.dead_letters.len() as u64,
-            cells: self.cell_count as u64,
+            cells: self.cell_count(),
             messages: self.report.messages.iter().flatten().map(|it| it.len() as u64).sum(),
             rolled_up: self.report.rolled_up as u64,
         }
@@ -98,16 +119,15 @@ pub(super) struct Crew {
 impl Crew {
     pub(super) fn start(job: Job, settings: &Settings, assignments: Vec<Assignment>) -> Result<Self> {
         let workers = settings.workers.get();
-        let control = Arc::new(Control::new(workers, job.last_epoch));
+        let control = Arc::new(Control::new(workers, &job));
         control.set_clocks(LeastClocks::of(assignments.iter().map(|it| (it.clock.max(it.floor), it.position))));
         control.assign(assignments);
         let (outbox, epochs) = mpsc::unbounded_channel();
-        let waiter = crate::retry::Waiter::new(control.aborted.clone());
+
         let shared = worker::Shared {
             job,
             control: Arc::clone(&control),
-            outside: crate::plan::Outside { schemas: crate::connectors::open_registry(settings, &waiter)? },
-            waiter,
+
             epoch: settings.epoch,
             budget: settings.cache_size / workers / 3,
         };

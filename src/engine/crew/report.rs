@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::beam::Messages;
+use crate::codec::Cells;
 use crate::ledger::{Boundary, Chunk, DeadLetter, Tally};
+use crate::metrics::Summed;
 use crate::plan::Plan;
 use crate::spout::Partition;
 use crate::time::{BatchId, Time};
@@ -49,6 +51,12 @@ pub(in crate::engine) struct Report {
     /// Each with its position number.
     pub dead_letters: Vec<(usize, DeadLetter)>,
     pub chunks: Vec<Chunk>,
+    /// By store, for those that are followed.
+    pub deltas: Vec<Vec<Cells>>,
+    /// By store.
+    pub summed: Vec<Summed>,
+    /// By counter.
+    pub counts: Vec<u64>,
     /// By beam.
     pub messages: Vec<Vec<Messages>>,
     /// How many messages were rolled into those.
@@ -66,9 +74,16 @@ impl Report {
         Self {
             tallies: vec![Tally::default(); plan.spouts.len()],
             messages: vec![Vec::new(); plan.beams.len()],
+            deltas: vec![Vec::new(); plan.stores.len()],
+            summed: vec![Summed::default(); plan.stores.len()],
+            counts: vec![0; plan.counters.len()],
             finished: true,
             ..Self::default()
         }
+    }
+
+    pub(super) fn add_summed(&mut self, more: Vec<Summed>) {
+        self.summed.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
     }
 
     pub(super) fn absorb(&mut self, other: Report) {
@@ -77,6 +92,9 @@ impl Report {
         self.dead_letters.extend(other.dead_letters);
         self.chunks.extend(other.chunks);
         self.messages.iter_mut().zip(other.messages).for_each(|(all, more)| all.extend(more));
+        self.deltas.iter_mut().zip(other.deltas).for_each(|(all, more)| all.extend(more));
+        self.counts.iter_mut().zip(other.counts).for_each(|(sum, count)| *sum = sum.saturating_add(count));
+        self.add_summed(other.summed);
         self.rolled_up += other.rolled_up;
         self.batches.extend(other.batches);
         self.tallies.iter_mut().zip(other.tallies).for_each(|(sum, tally)| *sum += tally);

@@ -7,6 +7,7 @@ use super::worker::Shared;
 use crate::codec::Cells;
 
 use crate::error::Result;
+use crate::metrics::Summed;
 use crate::plan::{Cache, StorePlan, Uncached};
 use crate::retry;
 
@@ -29,8 +30,8 @@ impl Summer {
     }
 
     /// Sums an epoch, given each worker's partial sums by store. Returns the changed cells by
-    /// store, and their number.
-    pub(super) fn sum(&mut self, epoch: u64, partials: Vec<Vec<Cells>>) -> Result<(Vec<Cells>, usize)> {
+    /// store, and their figures.
+    pub(super) fn sum(&mut self, epoch: u64, partials: Vec<Vec<Cells>>) -> Result<(Vec<Cells>, Vec<Summed>)> {
         // A cell stays until its epoch is applied, so the store is right about every cell that is not here.
         let full = self.caches.iter().map(|cache| cache.young_bytes()).sum::<usize>() >= self.shared.budget / 2;
         if full && self.aged_at <= self.shared.control.applied() {
@@ -43,12 +44,14 @@ impl Summer {
                 cache.add(&deltas, missing)?;
             }
         }
+        let misses: Vec<usize> = missing.iter().map(|cells| cells.iter().count()).collect();
         for (store, stored) in self.load(missing)? {
             self.caches[store].restore(&stored)?;
         }
         let (cells, counts): (_, Vec<usize>) =
             self.caches.iter_mut().map(|cache| cache.finish()).collect::<Result<_>>()?;
-        Ok((cells, counts.iter().sum()))
+        let summed = |(cells, misses)| Summed { pairs: 0, cells: cells as u64, misses: misses as u64 };
+        Ok((cells, counts.into_iter().zip(misses).map(summed).collect()))
     }
 
     /// What the stores have of the `missing` cells, with a job's own writes ahead of its base.
@@ -66,6 +69,6 @@ impl Summer {
         if loads.is_empty() {
             return Ok(Vec::new());
         }
-        self.shared.waiter.wait(futures::future::try_join_all(loads))
+        self.shared.job.outside.waiter.wait(futures::future::try_join_all(loads))
     }
 }

@@ -11,21 +11,23 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::dataflow::{self, Input, Parcel};
 use super::intake::Intake;
-use super::{Control, Epoch, Job};
+use super::{Control, Epoch, Job, Pass, Report};
 use crate::codec::Cells;
 use crate::error::{Error, Result};
+use crate::metrics::Summed;
 use crate::plan::{Purpose, panic_message};
 
 /// How many times its usual length an epoch may last when there is a backlog.
 const STRETCH: u32 = 10;
+/// The same, when its values are large.
+const LONGEST_PAUSE: u32 = 50;
 /// How often readers that cannot wake the worker are polled.
 const POLL_EVERY: Duration = Duration::from_millis(20);
 
 pub(super) struct Shared {
     pub job: Job,
     pub control: Arc<Control>,
-    pub waiter: crate::retry::Waiter,
-    pub outside: crate::plan::Outside,
+
     pub epoch: Duration,
     /// One worker's bytes for its partial sums, and for each generation of its caches.
     pub budget: usize,
@@ -59,7 +61,7 @@ pub(super) fn run(worker: &mut Worker, shared: &Arc<Shared>, sender: &UnboundedS
     let (outbox, closed) = (Outbox(sender.clone(), Arc::clone(control)), Rc::new(Cell::new(0)));
     let mut input = dataflow::build(worker, shared, &outbox, Rc::clone(&closed));
     input.advance_to(shared.job.last_epoch + 1);
-    let mut intake = Intake::new(&shared.job, &shared.outside, control.enlist());
+    let mut intake = Intake::new(&shared.job, control.enlist());
     outbox.guard(|| read(worker, shared, &mut intake, &mut input, &closed));
     drop(input);
     while !control.aborted.is_cancelled() && worker.step_or_park(None) {}
@@ -75,20 +77,25 @@ fn read(
 ) -> Result<()> {
     let control = &shared.control;
     let (mut opened, mut finished, mut last_to_finish) = (Instant::now(), false, false);
-    let mut stopping = false;
+    let (mut stopping, reads_stores) = (false, shared.job.plan.reads_stores(&shared.job.outside.unused));
     while !control.aborted.is_cancelled() {
         let epoch = *input.time();
         control.take_assignments(worker.index()).into_iter().try_for_each(|assignment| intake.assign(assignment))?;
         stopping = stopping || (control.is_stopping() && intake.may_stop());
 
         let full = intake.bytes() >= shared.budget;
-        let busy = !full && !stopping && intake.poll(control.clocks())?;
+        // A lookup in a store must find all earlier epochs there.
+        let early = reads_stores && control.applied() + 1 < epoch;
+        let busy = !full && !stopping && !early && intake.poll(control.clocks())?;
         if !finished && !busy && intake.is_finished() {
             (finished, last_to_finish) = (true, control.note_finished());
         }
 
         let age = opened.elapsed();
-        let ripe = || age >= shared.epoch * if intake.wants_longer_epoch() { STRETCH } else { 1 };
+        let ripe = || {
+            age >= control.pause().min(shared.epoch * LONGEST_PAUSE)
+                && age >= shared.epoch * if intake.wants_longer_epoch() { STRETCH } else { 1 }
+        };
         let due = stopping
             || full
             || last_to_finish
@@ -115,12 +122,15 @@ fn read(
 /// Sends each summer its partial sums, and opens the next epoch.
 fn close(worker: &Worker, shared: &Shared, intake: &mut Intake<'_>, input: &mut Input) -> Result<()> {
     let mut parcels: Vec<_> = (0..worker.peers()).map(|to| Parcel { to, partials: Vec::new(), report: None }).collect();
-    for store in 0..shared.job.plan.stores.len() {
+    let (plan, mut deltas, mut summed) = (&shared.job.plan, Vec::new(), Vec::new());
+    for store in 0..plan.stores.len() {
         let mut parts = vec![Cells::default(); worker.peers()];
-        intake.pipeline.drain(store, &mut parts)?;
+        summed.push(Summed { pairs: intake.pipeline.drain(store, &mut parts)?, ..Summed::default() });
+        let followed = matches!(shared.job.pass, Pass::Online { .. }) && plan.is_followed(store);
+        deltas.push(if followed { parts.clone() } else { Vec::new() });
         parcels.iter_mut().zip(parts).for_each(|(parcel, part)| parcel.partials.push(part));
     }
-    parcels[worker.index()].report = Some(intake.close(shared.control.lead())?);
+    parcels[worker.index()].report = Some(Report { deltas, summed, ..intake.close(shared.control.lead())? });
     for (store, floor) in shared.control.floors_after(*input.time()) {
         intake.pipeline.set_purpose(store, Purpose::Online { floor });
     }

@@ -102,13 +102,14 @@ impl<'a> Attempt<'a> {
     }
 
     /// Publishes, then drops the covered batches. `None` if another attempt was published first.
-    pub(super) async fn publish(&self) -> Result<Option<Covered>> {
+    pub(super) async fn publish(&self, folded: bool) -> Result<Option<Covered>> {
         let (Range { manifest: before, to, marks, .. }, table) = (&self.range, self.table);
         let mut letters = self.inherited.as_ref().map(|snapshot| snapshot.letters.clone()).unwrap_or_default();
         letters.extend((self.letters.load(Relaxed) > 0).then_some(table.id));
         let snapshot = Snapshot {
             id: table.id,
             sequence: before.snapshot.as_ref().map_or(0, |snapshot| snapshot.sequence) + 1,
+            lineage: if folded { self.inherited.as_ref().map_or(0, |snapshot| snapshot.lineage) } else { table.id },
             frontier: *to,
             first: self.first.get().copied(),
             reached: marks.iter().map(|(_, end)| *end).collect(),

@@ -28,7 +28,7 @@ pub(super) async fn changes(attempt: &Attempt<'_>) -> Result<Changes> {
         let mut totals = BTreeMap::<_, [Option<String>; 2]>::new();
         for (side, page) in pages.iter().enumerate() {
             for total in page.cells_through(attempt.table, next.as_ref())? {
-                totals.entry((total.key, total.window)).or_default()[side] = Some((plan.value.to_json)(total.value)?);
+                totals.entry((total.key, total.window)).or_default()[side] = Some((plan.present)(total.value)?);
             }
         }
         let mut last_key = None;

@@ -19,10 +19,12 @@ pub(crate) use reingest::replace_beam;
 pub use request::{Change, Changes, Covered, Method, Offline};
 pub(super) use site::Site;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use self::attempt::Attempt;
 use self::range::Range;
+use self::site::Chore;
 use crate::connectors::Databases;
 use crate::error::{Error, Result};
 use crate::ledger::Head;
@@ -68,12 +70,18 @@ pub(crate) async fn offline(
             }
             continue;
         };
-        ranges.retain(|range| range.shares_input_with(&first, plan));
+        let method = request.method_for(plan, first.store);
+        ranges.retain(|range| range.shares_input_with(&first, plan) && request.method_for(plan, range.store) == method);
         // A store that another run got to first is looked at again.
-        for done in cover(&site, &head, ranges, request).await? {
+        for done in cover(&site, &head, ranges, &Offline { method, ..request.clone() }).await? {
             stores.retain(|store| plan.stores[*store].name != done.store);
             covered.push(done);
         }
+    }
+    let is_viewed = |done: &Covered| plan.store(&done.store).is_ok_and(|store| plan.is_viewed(store));
+    if !request.dry_run && request.method != Method::Fold && covered.iter().any(is_viewed) {
+        // A run that is alive does this by itself.
+        site.as_owner(Chore::RefreshViews).await?;
     }
     Ok(covered)
 }
@@ -87,6 +95,16 @@ async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offli
     for range in ranges {
         attempts.extend(Attempt::begin(site, range, request.method == Method::Rebuild).await?);
     }
+    // A rebuild fills its joins afresh, in tables that are never published.
+    let summed = attempts.len();
+    if let Some(first) = attempts.first().map(|it| it.range.clone()).filter(|_| request.method == Method::Rebuild) {
+        let joins: BTreeSet<usize> = attempts.iter().flat_map(|it| site.plan.looked_up(&it.plan().lookups)).collect();
+        for store in joins {
+            let range = Range { store, manifest: site.manifest(store).await?, ..first.clone() };
+            attempts.push(Attempt::begin(site, range, true).await?.ok_or(Error::Superseded)?);
+        }
+    }
+    let (sums, scratch) = attempts.split_at(summed);
     let work = async {
         match request.method {
             _ if attempts.is_empty() => {}
@@ -95,7 +113,7 @@ async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offli
             _ => replay::recompute(site, head, &attempts).await?,
         }
         let mut covered = Vec::new();
-        for attempt in attempts.iter().filter(|_| request.dry_run) {
+        for attempt in sums.iter().filter(|_| request.dry_run) {
             covered.push(Covered { changes: Some(compare::changes(attempt).await?), ..attempt.describe() });
         }
         Ok::<_, Error>(covered)
@@ -104,11 +122,13 @@ async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offli
         outcome = work => outcome,
         failed = attempt::show_life(&attempts) => Err(failed),
     };
+    futures::future::try_join_all(scratch.iter().map(Attempt::abandon)).await?;
     if outcome.is_ok() && !request.dry_run {
-        let published = futures::future::try_join_all(attempts.iter().map(Attempt::publish)).await?;
+        let published =
+            futures::future::try_join_all(sums.iter().map(|it| it.publish(request.method == Method::Fold))).await?;
         return Ok(published.into_iter().flatten().collect());
     }
-    let were_open = futures::future::try_join_all(attempts.iter().map(Attempt::abandon)).await?;
+    let were_open = futures::future::try_join_all(sums.iter().map(Attempt::abandon)).await?;
     // What an attempt reads may change once it has lost, so its outcome then means nothing.
     if were_open.contains(&false) { Ok(Vec::new()) } else { outcome }
 }

@@ -8,6 +8,7 @@ use super::attempt::Attempt;
 use crate::engine::crew::{Assignment, Crew, Epoch, Job, OpenReader, Pass, Progress, Summing};
 use crate::engine::guard::Guards;
 use crate::engine::stores::Target;
+use crate::engine::tables::Tables;
 use crate::error::Result;
 use crate::ledger::DeadLetter;
 use crate::plan::{Purpose, Uncached};
@@ -77,8 +78,17 @@ pub(super) async fn pass<F: Future<Output = Result<()>>>(
     beams: Vec<bool>,
     keep: impl Fn(Epoch) -> F,
 ) -> Result<Read> {
-    let pass = Pass::Offline { batcher: history.map(|(batcher, _)| batcher) };
-    let job = Job { plan: site.plan.clone(), sources, stores, beams, last_epoch: 0, bounded: true, pass };
+    let (plan, pass) = (site.plan, Pass::Offline { batcher: history.map(|(batcher, _)| batcher) });
+    let summed = || plan.stores.iter().zip(&stores).filter(|(_, summing)| summing.is_some()).map(|(store, _)| store);
+    summed().try_for_each(|store| store.check_order(assignments.len(), "use --fold"))?;
+    let written = plan.beams.iter().zip(&beams).filter(|(_, active)| **active).flat_map(|(beam, _)| &beam.lookups);
+    let used: Vec<usize> = summed().flat_map(|store| &store.lookups).chain(written).copied().collect();
+    let unused: Vec<usize> = (0..plan.lookups.len()).filter(|lookup| !used.contains(lookup)).collect();
+    let scratch =
+        plan.looked_up(&used).filter_map(|store| Some((store, stores[store].as_ref()?.target.clone()))).collect();
+    let tables = Tables::load(plan, site.settings, &unused, false).await?;
+    let outside = site.outside(Some(&tables), unused, scratch).await?;
+    let job = Job { plan: plan.clone(), outside, sources, stores, beams, last_epoch: 0, bounded: true, pass };
     let mut offsets: Vec<u64> = assignments.iter().map(|it| it.partition.offset).collect();
     let left = |it: &Assignment| it.until.filter(|until| *until != u64::MAX).map(|until| until - it.partition.offset);
     let mut lag: Option<u64> = assignments.iter().map(left).sum();

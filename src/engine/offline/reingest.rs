@@ -16,7 +16,7 @@ use crate::engine::crew::Epoch;
 use crate::error::{Error, Result};
 use crate::ledger::{Boundary, Head, Onset};
 use crate::metrics::Metrics;
-use crate::plan::{BeamPlan, Plan};
+use crate::plan::{BeamPlan, Needs, Plan};
 use crate::retry;
 use crate::settings::Settings;
 use crate::store::Mark;
@@ -41,9 +41,14 @@ pub(crate) async fn replace_beam(
 ) -> Result<Replaced> {
     let index = plan.beam(name)?;
     let beam = &plan.beams[index];
-    if beam.deltas_of.is_some() {
+    if !beam.takes_events {
         return Err(Error::Usage(format!(
             "beam `{name}` takes deltas, which a second run would not time alike; only events can be replaced"
+        )));
+    }
+    if plan.needs(&beam.lookups) != Needs::Records {
+        return Err(Error::Usage(format!(
+            "beam `{name}` comes after a join or a lookup in a store, so its rows cannot be made again"
         )));
     }
     if times.is_empty() {

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use crate::connectors::Access;
 use crate::error::{Error, Result};
-use crate::plan::Plan;
+use crate::plan::{Kind, Needs, Plan};
 use crate::settings::Bindings;
 use crate::time::{Frontier, Time};
 
@@ -43,6 +43,14 @@ impl Offline {
         self.history.default.is_some() || !self.history.named.is_empty()
     }
 
+    /// A store that needs more than the records of its new batches is folded, unless it is rebuilt.
+    pub(super) fn method_for(&self, plan: &Plan, store: usize) -> Method {
+        match self.method {
+            Method::Recompute if plan.needs(&plan.stores[store].lookups) != Needs::Records => Method::Fold,
+            method => method,
+        }
+    }
+
     /// History may come before any online run.
     pub(super) fn access(&self) -> Access {
         if self.has_history() && !self.dry_run { Access::Create } else { Access::Existing }
@@ -61,9 +69,26 @@ impl Offline {
             return wrong("--until is in the future, so the history cannot be whole up to it");
         }
         let named = self.stores.iter().map(|store| plan.store(store)).collect::<Result<Vec<_>>>()?;
-        let asked = (0..plan.stores.len()).filter(|store| named.is_empty() || named.contains(store));
+        let mut asked = Vec::new();
+        for (index, store) in
+            plan.stores.iter().enumerate().filter(|(index, _)| named.is_empty() || named.contains(index))
+        {
+            let (name, needs) = (&store.name, plan.needs(&store.lookups));
+            if store.kind != Kind::Sum {
+                named.iter().try_for_each(|_| {
+                    Err(Error::Usage(format!("`{name}` is a view or a join, which has no batches to cover")))
+                })?;
+            } else if self.method == Method::Rebuild && needs == Needs::PastTotals {
+                let problem =
+                    format!("store `{name}` cannot be rebuilt: it looks up totals, whose past values are gone");
+                named.iter().try_for_each(|_| Err(Error::Usage(problem.clone())))?;
+                tracing::warn!("{problem}");
+            } else {
+                asked.push(index);
+            }
+        }
         let (fitting, others): (Vec<_>, Vec<_>) =
-            asked.partition(|store| plan.stores[*store].schema.from_history == self.has_history());
+            asked.into_iter().partition(|store| plan.stores[*store].schema.from_history == self.has_history());
         match others.first().filter(|_| fitting.is_empty() || !named.is_empty()).map(|store| &plan.stores[*store].name)
         {
             Some(name) if self.has_history() => {

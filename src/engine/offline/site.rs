@@ -26,6 +26,12 @@ pub(in crate::engine) struct Site<'s> {
     database: Database,
 }
 
+/// What an offline run does as owner.
+pub(super) enum Chore<'c> {
+    Change(&'c (dyn Fn(&mut Head) + Sync)),
+    RefreshViews,
+}
+
 impl<'s> Site<'s> {
     /// Opens the places, and refuses a plan that does not fit what is deployed there.
     pub(in crate::engine) async fn open(
@@ -46,7 +52,7 @@ impl<'s> Site<'s> {
         &self.database.ledger
     }
 
-    pub(super) fn store(&self, store: usize) -> (&dyn Store, &str) {
+    pub(in crate::engine) fn store(&self, store: usize) -> (&dyn Store, &str) {
         (&*self.stores.places[store].1, &self.plan.stores[store].name)
     }
 
@@ -74,7 +80,7 @@ impl<'s> Site<'s> {
             return Ok(closing);
         }
         if stores.iter().any(|store| !head.stores.contains_key(&self.plan.stores[*store].name)) {
-            self.as_owner(|_| {}).await?;
+            self.as_owner(Chore::Change(&|_| {})).await?;
         }
         if closing {
             self.close_batches(stores).await?;
@@ -82,12 +88,15 @@ impl<'s> Site<'s> {
         Ok(false)
     }
 
-    /// Recovers and changes the head as a run would, unless a run may be alive. Says whether it did.
-    async fn as_owner(&self, change: impl FnOnce(&mut Head)) -> Result<bool> {
+    /// Recovers as a run would and does `work`, unless a run may be alive. Says whether it did.
+    pub(super) async fn as_owner(&self, work: Chore<'_>) -> Result<bool> {
         let Some(ownership) = self.claim(false, false).await? else { return Ok(false) };
         let work = async {
-            Committer::recover(self.plan, &self.stores, None, &ownership).await?;
-            ownership.update(change, None).await
+            let committer = Committer::recover(self.plan, &self.stores, None, &ownership).await?;
+            match work {
+                Chore::Change(change) => ownership.update(change, None).await,
+                Chore::RefreshViews => self.refresh_views(&committer).await,
+            }
         };
         ownership.release(ownership.keep(work).await).await.map(|()| true)
     }
@@ -105,7 +114,7 @@ impl<'s> Site<'s> {
             }
         };
         let mut sent = None;
-        while !self.as_owner(cut).await? {
+        while !self.as_owner(Chore::Change(&cut)).await? {
             let head = self.head().await?;
             match sent {
                 Some(number) if head.cut_request >= number => break,

@@ -1,0 +1,205 @@
+//! A store's merged totals as followers know them, and how an epoch changes them.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use crate::codec::{Cell, Cells};
+use crate::error::{Error, Result};
+use crate::plan::{Past, Plan, StorePlan};
+use crate::store::{Bookmark, Page, windows};
+use crate::time::{BatchId, Window};
+
+/// What a key or a pane costs besides its bytes.
+const OVERHEAD: usize = 128;
+
+/// A window's total before and after an epoch. A session that has merged into another has no `after`.
+pub(super) struct Change {
+    pub key: Vec<u8>,
+    pub window: i64,
+    pub before: Option<Vec<u8>>,
+    pub after: Option<Vec<u8>>,
+}
+
+impl Change {
+    pub(super) fn before(&self) -> Option<Cell<'_>> {
+        self.before.as_deref().map(|value| total(&self.key, self.window, value))
+    }
+
+    pub(super) fn after(&self) -> Option<Cell<'_>> {
+        self.after.as_deref().map(|value| total(&self.key, self.window, value))
+    }
+}
+
+pub(super) fn total<'t>(key: &'t [u8], window: i64, value: &'t [u8]) -> Cell<'t> {
+    Cell { key, window, batch: BatchId(0), value }
+}
+
+/// All of a key's panes from `from` on.
+struct Panes {
+    from: i64,
+    totals: BTreeMap<i64, Vec<u8>>,
+}
+
+pub(super) struct Known {
+    plan: Plan,
+    store: usize,
+    past: Arc<dyn Past>,
+    /// Once looked up. It has no number while the store is incomplete.
+    lineage: Option<Option<i64>>,
+    keys: HashMap<Vec<u8>, Panes>,
+    /// Whether a key that is not here has no total.
+    whole: bool,
+    /// A view's source is kept whole, and may not outgrow `limit`. Others are forgotten when they do.
+    viewed: bool,
+    limit: usize,
+    bytes: usize,
+}
+
+impl Known {
+    pub(super) fn new(plan: &Plan, store: usize, past: &Arc<dyn Past>, cache_size: usize, view_size: usize) -> Self {
+        let viewed = plan.is_viewed(store);
+        let (plan, past, limit) = (plan.clone(), Arc::clone(past), if viewed { view_size } else { cache_size });
+        Self { plan, store, past, lineage: None, keys: HashMap::new(), whole: false, viewed, limit, bytes: 0 }
+    }
+
+    fn store(&self) -> &StorePlan {
+        &self.plan.stores[self.store]
+    }
+
+    pub(super) fn lineage(&self) -> Option<i64> {
+        self.lineage.flatten()
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.lineage().is_some()
+    }
+
+    /// Starts afresh if an offline run has recomputed the totals. Call it first in each epoch.
+    pub(super) fn check_lineage(&mut self) -> Result<()> {
+        let (lineage, is_first) = (self.past.lineage(self.store)?, self.lineage.is_none());
+        if self.lineage.replace(lineage) == Some(lineage) && (self.viewed || self.bytes <= self.limit) {
+            return Ok(());
+        }
+        (self.keys, self.bytes, self.whole) = (HashMap::new(), 0, false);
+        if self.viewed && lineage.is_some() {
+            Arc::clone(&self.past).each_page(self.store, |totals| self.remember(&totals))?;
+            self.whole = true;
+        } else if is_first && lineage.is_some() {
+            let Page { cells, through } = self.past.scan(self.store, Bookmark::default())?;
+            self.whole = cells.is_empty() && through.is_none();
+        }
+        Ok(())
+    }
+
+    fn remember(&mut self, totals: &Cells) -> Result<()> {
+        for cell in totals.iter() {
+            let Cell { key, window, value, .. } = cell?;
+            let panes = self.keys.entry_ref(key).or_insert_with(|| {
+                self.bytes += OVERHEAD + key.len();
+                Panes { from: i64::MIN, totals: BTreeMap::new() }
+            });
+            self.bytes += OVERHEAD + value.len();
+            self.bytes -= panes.totals.insert(window, value.to_vec()).map_or(0, |old| OVERHEAD + old.len());
+        }
+        if self.viewed && self.bytes > self.limit {
+            return Err(too_large(&self.store().name));
+        }
+        Ok(())
+    }
+
+    /// Makes sure that all windows which hold the `wanted` panes, or later ones, are known.
+    pub(super) fn load<'k>(&mut self, wanted: impl Iterator<Item = (&'k [u8], i64)>) -> Result<()> {
+        let (mut missing, window) = (BTreeMap::<&[u8], i64>::new(), self.store().schema.window.as_ref());
+        for (key, pane) in wanted.filter(|_| !self.whole) {
+            let from = if window.and_then(Window::gap).is_some() { i64::MIN } else { pane - reach(window) };
+            if self.keys.get(key).is_none_or(|panes| panes.from > from) {
+                missing.entry(key).and_modify(|least| *least = from.min(*least)).or_insert(from);
+            }
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let found =
+            self.past.load_from(self.store, missing.iter().map(|(key, from)| total(key, *from, &[])).collect())?;
+        // Panes that are known already may be ahead of the store, by this epoch.
+        let is_new = |cell: &Cell| self.keys.get(cell.key).is_none_or(|panes| cell.window < panes.from);
+        let found = Cells::unpack([&found])?.into_iter().filter(is_new).collect();
+        for (key, from) in missing {
+            self.bytes += OVERHEAD + key.len();
+            self.keys.entry_ref(key).or_insert(Panes { from, totals: BTreeMap::new() }).from = from;
+        }
+        self.remember(&found)
+    }
+
+    /// The totals of the windows of `key` that begin within `starts`, or of its sessions around them.
+    pub(super) fn windows(&self, key: &[u8], mut starts: RangeInclusive<i64>) -> Result<Cells> {
+        let Some(Panes { totals, .. }) = self.keys.get(key) else { return Ok(Cells::default()) };
+        let window = self.store().schema.window.as_ref();
+        let (mut first, mut last) = (*starts.start(), starts.end().saturating_add(reach(window)));
+        if let Some(gap) = window.and_then(Window::gap) {
+            // A session's panes are neighbours.
+            totals
+                .range(..first)
+                .rev()
+                .map_while(|(pane, _)| (first - pane <= gap).then(|| first = *pane))
+                .for_each(drop);
+            totals.range(last..).map_while(|(pane, _)| (pane - last <= gap).then(|| last = *pane)).for_each(drop);
+            starts = windows::ALL;
+        }
+        let panes = totals.range(first..=last).map(|(pane, value)| total(key, *pane, value)).collect();
+        windows::assemble(window, &self.store().summation(), panes, starts)
+    }
+
+    /// Hands `each` every total of a view's source.
+    pub(super) fn each_total(&self, mut each: impl FnMut(Cell<'_>) -> Result<()>) -> Result<()> {
+        self.keys.keys().try_for_each(|key| self.windows(key, windows::ALL)?.iter().try_for_each(|it| each(it?)))
+    }
+
+    /// Adds an epoch's deltas, and returns the totals that they change, by key and window.
+    pub(super) fn advance(&mut self, deltas: &[Cells]) -> Result<Vec<Change>> {
+        let (plan, mut changes) = (self.plan.clone(), Vec::new());
+        let (summation, reach) = (plan.stores[self.store].summation(), reach(self.store().schema.window.as_ref()));
+        let deltas = summation.merge(Cells::unpack(deltas)?)?;
+        let deltas = Cells::unpack([&deltas])?;
+        self.load(deltas.iter().map(|delta| (delta.key, delta.window)))?;
+        for deltas in deltas.chunk_by(|a, b| a.key == b.key) {
+            let (key, starts) = (deltas[0].key, deltas[0].window - reach..=deltas[deltas.len() - 1].window);
+            let (before, mut sums) = (self.windows(key, starts.clone())?, Cells::default());
+            for delta in deltas {
+                match self.keys.get(key).and_then(|panes| panes.totals.get(&delta.window)) {
+                    Some(value) => summation.push_sum(*delta, &[Cell { value, ..*delta }, *delta], &mut sums)?,
+                    None => sums.push(*delta),
+                }
+            }
+            self.remember(&sums)?;
+            let mut values = BTreeMap::<i64, [Option<Vec<u8>>; 2]>::new();
+            for (side, totals) in [before, self.windows(key, starts)?].iter().enumerate() {
+                for total in Cells::unpack([totals])? {
+                    values.entry(total.window).or_default()[side] = Some(total.value.to_vec());
+                }
+            }
+            let changed = values.into_iter().filter(|(_, [before, after])| before != after);
+            changes.extend(changed.map(|(window, [before, after])| Change {
+                key: key.to_vec(),
+                window,
+                before,
+                after,
+            }));
+        }
+        Ok(changes)
+    }
+}
+
+/// How far a pane can be from another of the same hopping window.
+fn reach(window: Option<&Window>) -> i64 {
+    window.and_then(Window::overlap).map_or(0, |(width, _)| width - 1)
+}
+
+pub(super) fn too_large(store: &str) -> Error {
+    Error::Usage(format!(
+        "a view keeps all totals of store `{store}` in memory, and they exceed --table-size; raise it"
+    ))
+}
