@@ -1,13 +1,19 @@
 //! Values that can be summed, and a check of their laws. Uses only `time`.
 
+mod collections;
+mod decayed;
 mod extremes;
+pub mod laws;
+mod moments;
 mod numbers;
 mod products;
 mod sketch;
 
+pub use decayed::Decayed;
 pub use extremes::{First, Last, Max, Min};
+pub use moments::{Mean, Moments};
 pub(crate) use sketch::SKETCH_MARK;
-pub use sketch::{BadSketch, Distinct, Item, Sketch};
+pub use sketch::{BadSketch, Bloom, CountMin, Distinct, Frequency, Frequent, Item, Quantiles, Sketch, Theta};
 
 /// A sum that does not fit its type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

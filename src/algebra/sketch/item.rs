@@ -62,6 +62,12 @@ pub(super) fn distinct_hash(item: &impl Item) -> Option<(u64, u64)> {
     Some(item.identity()?.as_ref()).filter(|bytes| !bytes.is_empty()).map(murmur3)
 }
 
+/// What stands for an item in the sketches that hash it several times, so that it need not be kept.
+#[inline]
+pub(super) fn fingerprint(item: &impl Item) -> Option<u64> {
+    item.identity().map(|bytes| xxhash_rust::xxh3::xxh3_64(bytes.as_ref()))
+}
+
 /// MurmurHash3 x64-128 with DataSketches' seed. The library keeps its own to itself.
 #[inline]
 fn murmur3(bytes: &[u8]) -> (u64, u64) {

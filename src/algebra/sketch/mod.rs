@@ -49,15 +49,27 @@ macro_rules! sketch {
     };
 }
 
+mod bloom;
+mod count_min;
 mod distinct;
 mod encoding;
+mod frequent;
 mod growing;
 mod item;
+mod quantiles;
+mod text;
+mod theta;
+mod weighted;
 
+pub use bloom::Bloom;
+pub use count_min::CountMin;
 pub use distinct::Distinct;
 pub(crate) use encoding::SKETCH_MARK;
+pub use frequent::{Frequency, Frequent};
 use growing::{Entry, Growing, Summary};
 pub use item::Item;
+pub use quantiles::Quantiles;
+pub use theta::Theta;
 
 /// A summary that the Apache DataSketches libraries, and so Druid, can read and write.
 ///
@@ -125,8 +137,26 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], Flaw> {
     Ok(*taken)
 }
 
-/// Unwraps a sketch that the library has made, which fails only for a size out of range.
-#[expect(clippy::expect_used, reason = "each summary's `TAG` checks its size at compile time")]
+/// Takes a number off the front that [`write_varint`] wrote.
+#[inline]
+fn take_varint(bytes: &mut &[u8]) -> Result<u64, Flaw> {
+    let number;
+    (number, *bytes) = postcard::take_from_bytes(bytes).map_err(|_| Flaw::Damaged)?;
+    Ok(number)
+}
+
+/// Appends `number` in seven bits a byte.
+#[inline]
+fn write_varint(mut number: u64, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+/// Unwraps the library's making or merging of sketches, which fails only if their sizes are wrong.
+#[expect(clippy::expect_used, reason = "`TAG` checks a size at compile time, and `import` that of a sketch read")]
 fn of_checked_size<T>(made: Result<T, datasketches::error::Error>) -> T {
-    made.expect("the size is in range")
+    made.expect("the size has been checked")
 }
