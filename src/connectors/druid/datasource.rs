@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use super::sketch::{DruidSketch, SketchType};
+use crate::plan::check_size;
 use crate::time::Time;
 
 /// How events become a Druid datasource. Its name comes from the beam's URL.
@@ -143,6 +145,14 @@ impl Druid {
         self.rollup && self.aggregators.iter().all(|aggregator| !matches!(aggregator.kind, Kind::Native(_)))
     }
 
+    /// The most that the metrics take in a finished row, however many events it stands for.
+    pub(super) fn metric_bytes(&self) -> usize {
+        /// Room for a number, and for what surrounds a metric's name.
+        const METRIC_BYTES: usize = 48;
+        let sketch_bytes = |kind: &Kind| if let Kind::Sketch(sketch) = kind { sketch.most_bytes } else { 0 };
+        self.aggregators.iter().map(|it| it.name.len() + METRIC_BYTES + sketch_bytes(&it.kind)).sum()
+    }
+
     pub(super) fn find_problem(&self, deltas: bool) -> Option<String> {
         let dimensions = self.dimensions.iter().map(|it| &it.name).chain(self.spatial.iter().map(|(name, _)| name));
         let mut seen = HashSet::new();
@@ -162,8 +172,16 @@ impl Druid {
                 "a delta has no record to fail with, so it cannot have a window period",
             ),
             (
-                deltas && self.aggregators.iter().any(|it| !matches!(it.kind, Kind::Number(_, Operation::Sum))),
-                "deltas can only be added up in Druid; to count events, sum a field that counts them",
+                deltas
+                    && self
+                        .aggregators
+                        .iter()
+                        .any(|it| !matches!(it.kind, Kind::Number(_, Operation::Sum) | Kind::Sketch(_))),
+                "deltas can only be added up in Druid, as sums or sketches; to count events, sum a field that counts them",
+            ),
+            (
+                check_size(self.metric_bytes()).is_err(),
+                "at their full size the sketches would not fit in one row; use smaller ones",
             ),
         ];
         rules.into_iter().find(|(broken, _)| *broken).map(|(_, rule)| rule.into())
@@ -271,6 +289,7 @@ pub(super) enum Operation {
 pub(super) enum Kind {
     Count,
     Number(Number, Operation),
+    Sketch(SketchType),
     Native(serde_json::Value),
 }
 
@@ -304,6 +323,19 @@ impl Aggregator {
         double_sum: Double Sum;
         double_min: Double Min;
         double_max: Double Max;
+    }
+
+    /// Merges the sketches in `field`, each of which must be an `S` or null.
+    ///
+    /// ```
+    /// use summerhouse::algebra::{Distinct, Quantiles};
+    /// use summerhouse::druid::Aggregator;
+    ///
+    /// let users = Aggregator::sketch::<Distinct>("users", "user");
+    /// let latency = Aggregator::sketch::<Quantiles<256>>("latency", "millis");
+    /// ```
+    pub fn sketch<S: DruidSketch>(name: &str, field: &str) -> Self {
+        Self { name: name.into(), field: field.into(), kind: Kind::Sketch(SketchType::of::<S>()) }
     }
 
     /// Any of Druid's aggregators, in Druid's own JSON. Events then reach Druid whole, and only

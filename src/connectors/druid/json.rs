@@ -12,13 +12,15 @@ pub(super) const PARTIAL: &str = "summerhouse:";
 
 impl Aggregator {
     fn to_json(&self) -> Value {
-        let kind = match &self.kind {
+        let mut spec = match &self.kind {
             // Druid's `count` would count rows, each of which may stand for many events.
-            Kind::Count => "longSum".into(),
-            Kind::Number(number, operation) => format!("{}{operation:?}", number.name()),
+            Kind::Count => json!({"type": "longSum"}),
+            Kind::Number(number, operation) => json!({"type": format!("{}{operation:?}", number.name())}),
+            Kind::Sketch(sketch) => sketch.aggregator.clone(),
             Kind::Native(spec) => return spec.clone(),
         };
-        json!({"type": kind, "name": self.name, "fieldName": format!("{PARTIAL}{}", self.name)})
+        (spec["name"], spec["fieldName"]) = (json!(self.name), json!(format!("{PARTIAL}{}", self.name)));
+        spec
     }
 }
 

@@ -16,17 +16,28 @@ use crate::error::{Error, Result};
 use crate::plan::check_size;
 use crate::time::Time;
 
-/// Room for one metric's name and value in a finished row.
-const METRIC_BYTES: usize = 48;
-
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-enum Partial {
+enum Partial<'s> {
     Absent,
     Long(i64),
     Double(f64),
+    Sketch(#[serde(with = "serde_bytes")] &'s [u8]),
 }
 
-impl Partial {
+/// The rows with one key, as far as they have been combined.
+struct RolledUp<'m> {
+    first: Message<'m>,
+    partials: Vec<Partial<'m>>,
+    /// Each later row's sketches after their aggregator's index. They are merged at the end, so
+    /// that the sum is decoded and encoded once.
+    sketches: Vec<(usize, &'m [u8])>,
+}
+
+impl<'s> Partial<'s> {
+    fn sketch(self) -> Option<&'s [u8]> {
+        if let Self::Sketch(sketch) = self { Some(sketch) } else { None }
+    }
+
     /// Reads a number as Druid does: from text too, and with a fraction cut off for a long.
     fn read(value: Option<&Value>, number: Number, field: &str) -> Result<Self, String> {
         let Some(value) = value.filter(|value| !value.is_null()) else { return Ok(Self::Absent) };
@@ -47,7 +58,7 @@ impl Partial {
         .ok_or_else(|| format!("`{field}` is not a {}", number.name()))
     }
 
-    /// `None` if the sum does not fit, so that the rows must stay apart.
+    /// `None` if the sum does not fit, so that the rows must stay apart. Sketches are left as they are.
     fn combine(self, other: Self, aggregator: &Aggregator) -> Option<Self> {
         let operation = if let Kind::Number(_, operation) = aggregator.kind { operation } else { Operation::Sum };
         Some(match (self, other, operation) {
@@ -59,6 +70,7 @@ impl Partial {
             }
             (Self::Double(a), Self::Double(b), Operation::Min) => Self::Double(a.min(b)),
             (Self::Double(a), Self::Double(b), Operation::Max) => Self::Double(a.max(b)),
+            (Self::Absent, Self::Sketch(_), _) => self,
             (Self::Absent, only, _) | (only, ..) => only,
         })
     }
@@ -132,16 +144,32 @@ impl Druid {
         let mut key = Vec::with_capacity(256);
         let _ = write!(key, r#"{{"{TIME}":{}"#, if self.rolls_up_early() { floor } else { time }.millis());
         self.write_fields(event, &mut key)?;
+        let sketches = self.read_sketches(event)?;
+        let mut sketches = sketches.iter();
         let partial = |aggregator: &Aggregator| match aggregator.kind {
             Kind::Count => Ok(Partial::Long(1)),
             Kind::Number(number, _) => Partial::read(event.get(&aggregator.field), number, &aggregator.field),
+            Kind::Sketch(_) => Ok(sketches.next().and_then(Option::as_deref).map_or(Partial::Absent, Partial::Sketch)),
             Kind::Native(_) => Ok(Partial::Absent),
         };
         let partials = self.aggregators.iter().map(partial).collect::<Result<Vec<_>, _>>()?;
-        check_size(key.len() + self.aggregators.iter().map(|it| it.name.len() + METRIC_BYTES).sum::<usize>())?;
+        check_size(key.len() + self.metric_bytes())?;
         let payload = postcard::to_stdvec(&partials).map_err(|error| error.to_string())?;
         out.push(&Message { millis: floor.millis(), key: Some(&key), payload: &payload, ..Message::default() });
         Ok(())
+    }
+
+    /// The event's sketch for each aggregator that takes one.
+    fn read_sketches(&self, event: &Object) -> Result<Vec<Option<Vec<u8>>>, String> {
+        let read = |Aggregator { field, kind, .. }: &Aggregator| {
+            let Kind::Sketch(sketch) = kind else { return None };
+            let read = |value: &Value| {
+                let read = value.as_str().map_or_else(|| Err("not a sketch in base64".into()), sketch.read);
+                read.map_err(|flaw| format!("`{field}` is {flaw}"))
+            };
+            Some(event.get(field).filter(|value| !value.is_null()).map(read).transpose())
+        };
+        self.aggregators.iter().filter_map(read).collect()
     }
 
     fn time_of(&self, event: &Object, millis: i64, watermark: Option<Time>) -> Result<Time, String> {
@@ -197,30 +225,49 @@ impl Druid {
         if !self.rolls_up_early() {
             return Ok(messages);
         }
-        let (mut rows, mut by_key) = (Vec::<(Message, Vec<Partial>)>::new(), HashMap::<_, usize>::new());
+        let (mut rows, mut by_key) = (Vec::<RolledUp>::new(), HashMap::<_, usize>::new());
         for message in messages.iter() {
             let message = message?;
             let partials: Vec<Partial> = postcard::from_bytes(message.payload).map_err(Error::worker)?;
             let combine = |row: usize| {
-                let pairs = rows[row].1.iter().zip(&partials).zip(&self.aggregators);
+                let pairs = rows[row].partials.iter().zip(&partials).zip(&self.aggregators);
                 pairs
                     .map(|((a, b), aggregator)| a.combine(*b, aggregator))
                     .collect::<Option<Vec<_>>>()
                     .map(|sums| (row, sums))
             };
             match by_key.get(&message.key).copied().and_then(combine) {
-                Some((row, sums)) => rows[row].1 = sums,
+                Some((row, sums)) => {
+                    rows[row].partials = sums;
+                    let sketches =
+                        partials.iter().enumerate().filter_map(|(index, partial)| Some((index, partial.sketch()?)));
+                    rows[row].sketches.extend(sketches);
+                }
                 None => {
                     by_key.insert(message.key, rows.len());
-                    rows.push((message, partials));
+                    rows.push(RolledUp { first: message, partials, sketches: Vec::new() });
                 }
             }
         }
         let mut out = Messages::default();
-        for (message, partials) in rows {
-            out.push(&Message { payload: &postcard::to_stdvec(&partials).map_err(Error::worker)?, ..message });
+        for row in rows {
+            out.push(&Message { payload: &self.payload_of(&row)?, ..row.first });
         }
         Ok(out)
+    }
+
+    fn payload_of(&self, row: &RolledUp<'_>) -> Result<Vec<u8>> {
+        let mut merged = Vec::new();
+        for (index, aggregator) in self.aggregators.iter().enumerate() {
+            let mut later = row.sketches.iter().filter(|(of, _)| *of == index).map(|(_, sketch)| *sketch).peekable();
+            if let (Kind::Sketch(sketch), Some(_)) = (&aggregator.kind, later.peek()) {
+                let all: Vec<_> = row.partials[index].sketch().into_iter().chain(later).collect();
+                merged.push((index, (sketch.merge)(&all)?));
+            }
+        }
+        let mut partials = row.partials.clone();
+        merged.iter().for_each(|(index, sketch)| partials[*index] = Partial::Sketch(sketch));
+        postcard::to_stdvec(&partials).map_err(Error::worker)
     }
 
     pub(super) fn finish_rows(&self, messages: &Messages) -> Result<Messages> {
@@ -232,11 +279,14 @@ impl Druid {
                 (message.key.unwrap_or_default(), postcard::from_bytes(message.payload).map_err(Error::worker)?);
             row.clear();
             row.extend_from_slice(start);
-            for (field, partial) in fields.iter().zip(partials) {
-                match partial {
-                    Partial::Absent => Ok(()),
-                    Partial::Long(number) => write_field(&mut row, field, &number),
-                    Partial::Double(number) => write_field(&mut row, field, &number),
+            for ((field, partial), aggregator) in fields.iter().zip(partials).zip(&self.aggregators) {
+                match (partial, &aggregator.kind) {
+                    (Partial::Long(number), _) => write_field(&mut row, field, &number),
+                    (Partial::Double(number), _) => write_field(&mut row, field, &number),
+                    (Partial::Sketch(stored), Kind::Sketch(sketch)) => {
+                        write_field(&mut row, field, &(sketch.to_json)(stored)?)
+                    }
+                    _ => Ok(()),
                 }
                 .map_err(Error::worker)?;
             }
