@@ -21,6 +21,8 @@ enum Tool {
 enum Events {
     /// Ad events for `adstats`, a third of them views
     Ads(generate::Ads),
+    /// Impressions and clicks in Avro, and the table of their ads' campaigns
+    Campaigns(generate::Campaigns),
 }
 
 /// The `main` of the `summerhouse` binary.
@@ -28,6 +30,7 @@ enum Events {
 pub fn tools() -> ExitCode {
     match super::parse(Tool::command()) {
         Tool::Generate(Events::Ads(ads)) => super::finish(ads.generate()),
+        Tool::Generate(Events::Campaigns(campaigns)) => super::finish(campaigns.generate()),
         Tool::Objects(args) => super::finish(args.execute()),
     }
 }

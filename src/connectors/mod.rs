@@ -8,7 +8,7 @@ mod embedded;
 mod file;
 pub(crate) mod kafka;
 mod outlets;
-mod registry;
+pub(crate) mod registry;
 
 pub use outlets::open_beam;
 pub(crate) use outlets::{Custom, Plain};

@@ -10,9 +10,15 @@ use crate::retry;
 use crate::settings::{Options, Remote};
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const DEFAULTS: &[(&str, &str)] = &[("enable.idempotence", "true"), ("compression.type", "lz4"), ("linger.ms", "5")];
+/// The partitioner is that of Java's client, so that its later updates of a key land in the same partition.
+const DEFAULTS: &[(&str, &str)] = &[
+    ("enable.idempotence", "true"),
+    ("compression.type", "lz4"),
+    ("linger.ms", "5"),
+    ("partitioner", "murmur2_random"),
+];
 
-/// Writes to the partitions of one topic in turn.
+/// Writes to one topic: by key, or else to its partitions in turn.
 pub(crate) struct TopicWriter {
     producer: BaseProducer<Listener>,
     topic: String,
@@ -21,22 +27,23 @@ pub(crate) struct TopicWriter {
 }
 
 impl TopicWriter {
-    /// Creates the topic with so many `partitions` unless it exists.
-    pub(crate) async fn open(remote: &Remote, partitions: u16) -> Result<Self> {
+    /// Creates the topic with so many `partitions` and with `config`, unless it exists.
+    pub(crate) async fn open(remote: &Remote, partitions: u16, config: &'static [(&str, &str)]) -> Result<Self> {
         let cluster = Cluster::at(remote, &Options::default())?;
         let find_or_create = || {
             let (cluster, topic) = (cluster.clone(), remote.name.clone());
             retry::blocking(move || match admin::describe(&cluster, &cluster.consumer(None, &[])?, &topic)? {
                 Some(found) => Ok(found),
-                None => admin::ensure(&cluster, &topic, Some(partitions), &[]),
+                None => admin::ensure(&cluster, &topic, Some(partitions), config),
             })
         };
         let partitions = retry::within(PATIENCE, find_or_create).await?.partitions.max(1);
         Ok(Self { producer: cluster.client(DEFAULTS, &[])?, topic: remote.name.clone(), partitions, sent: 0 })
     }
 
-    pub(crate) fn send(&mut self, payload: &[u8]) -> Result<()> {
-        let record = BaseRecord::to(&self.topic).partition((self.sent % self.partitions) as i32).payload(payload);
+    pub(crate) fn send(&mut self, key: Option<&[u8]>, payload: &[u8]) -> Result<()> {
+        let partition = key.is_none().then_some((self.sent % self.partitions) as i32);
+        let record = BaseRecord { key, partition, ..BaseRecord::to(&self.topic).payload(payload) };
         self.sent += 1;
         if self.sent.is_multiple_of(16) {
             self.producer.poll(Duration::ZERO);

@@ -3,6 +3,7 @@
 pub(crate) mod druid;
 pub(crate) mod kafka;
 pub(crate) mod process;
+pub(crate) mod registry;
 
 use std::collections::BTreeMap;
 use std::io::Write;
