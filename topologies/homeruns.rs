@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
-use summerhouse::{Time, json};
+use summerhouse::objects::Keyspace;
+use summerhouse::{Time, Topology, json};
 
 #[derive(Serialize, Deserialize)]
 struct HomeRun<'a> {
@@ -17,9 +18,11 @@ struct HomeRun<'a> {
     pitcher_name: &'a str,
 }
 
+pub(crate) fn topology(t: &Topology<'_>, keyspace: Keyspace) {
+    t.spout("home_runs", json(|run: &HomeRun| run.time)).write(t.beam("objects").objects(keyspace, "home_run"));
+}
+
 fn main() -> Result<ExitCode, summerhouse::Error> {
     let keyspace = include_str!("homeruns.json").parse()?;
-    Ok(summerhouse::main("homeruns", |t| {
-        t.spout("home_runs", json(|run: &HomeRun| run.time)).write(t.beam("objects").objects(keyspace, "home_run"));
-    }))
+    Ok(summerhouse::main("homeruns", |t| topology(t, keyspace)))
 }

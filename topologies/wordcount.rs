@@ -2,13 +2,15 @@
 
 use std::process::ExitCode;
 
-use summerhouse::{Batcher, text};
+use summerhouse::{Batcher, Topology, text};
+
+pub(crate) fn topology(t: &Topology<'_>) {
+    t.spout("lines", text())
+        .flat_map(str::split_whitespace)
+        .map(|word| (word, 1u64))
+        .sum_by_key(t.store("counts", Batcher::hours(1)));
+}
 
 fn main() -> ExitCode {
-    summerhouse::main("wordcount", |t| {
-        t.spout("lines", text())
-            .flat_map(str::split_whitespace)
-            .map(|word| (word, 1u64))
-            .sum_by_key(t.store("counts", Batcher::hours(1)));
-    })
+    summerhouse::main("wordcount", topology)
 }

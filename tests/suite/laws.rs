@@ -43,11 +43,21 @@ fn random_graph<'a>(t: &Topology<'a>, mut random: Rng, stores: &mut Vec<String>)
             _ => Batcher::seconds(random.u32(1..30)),
         };
         let store = t.store(stores.push_mut(format!("store{}", stores.len())), batcher);
-        let _ = if random.bool() {
-            stream.window(Tumbling::seconds(20)).sum_by_key(store)
-        } else {
-            stream.sum_by_key(store)
+        let seconds = Duration::from_secs;
+        let summed = match random.u8(..5) {
+            0 => stream.window(Tumbling::seconds(20)).sum_by_key(store),
+            1 => stream.window(Window::hopping(seconds(20), seconds(8))).sum_by_key(store),
+            2 => {
+                stream.sessions(seconds(9)).sum_by_key(store);
+                continue;
+            }
+            _ => stream.sum_by_key(store),
         };
+        let name = stores.push_mut(format!("store{}", stores.len()));
+        match random.bool() {
+            true => summed.top(3, |key, sum| (key.len(), key, sum), t.view(name)),
+            false => _ = summed.deltas().map_keys(str::len).sum_by_key(t.store(name, Batcher::seconds(11))),
+        }
     }
 }
 

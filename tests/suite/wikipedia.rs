@@ -1,6 +1,9 @@
 //! A real day of Wikipedia edits, from the Apache Druid tutorial. It is not part of the project.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
@@ -30,7 +33,36 @@ pub(crate) fn check_figures(site: &Site) {
     let most_edited = pages.iter().max_by_key(|row| row["value"].as_u64());
     assert_eq!(most_edited, Some(&json!({"key": "Copa América Centenario", "value": 29})));
     assert_eq!(call(&["dead-letters"]), Vec::<Value>::new());
+
+    let (editors, top_pages) = (call(&["dump", "editors"]), call(&["dump", "top_pages"]));
+    assert_eq!((editors.len(), top_pages.len()), (51, 51));
+    for row in editors {
+        let (estimate, exact) = (row["value"].as_f64().unwrap(), CHANNELS[row["key"].as_str().unwrap()].0.len() as f64);
+        assert!((estimate - exact).abs() <= 0.05 * exact, "{row} against {exact}");
+    }
+    for row in top_pages {
+        let mut pages = Vec::from_iter(&CHANNELS[row["key"].as_str().unwrap()].1);
+        pages.sort_by_key(|(_, edits)| Reverse(**edits));
+        assert_eq!(
+            row["value"],
+            Value::from_iter(pages.iter().take(10).map(|(page, edits)| json!({"key": page, "value": edits})))
+        );
+    }
 }
+
+/// A channel's users, and the edits of each of its pages.
+type Channel = (BTreeSet<String>, BTreeMap<String, u64>);
+
+static CHANNELS: LazyLock<BTreeMap<String, Channel>> = LazyLock::new(|| {
+    let mut channels = BTreeMap::<_, Channel>::new();
+    for edit in edits().iter().map(|edit| serde_json::from_str::<Value>(edit).unwrap()) {
+        let text = |field: &str| edit[field].as_str().unwrap().to_owned();
+        let (users, pages) = channels.entry(text("channel")).or_default();
+        users.insert(text("user"));
+        *pages.entry(text("page")).or_default() += 1;
+    }
+    channels
+});
 
 #[test]
 #[ignore = "needs the edits: set SUMMERHOUSE_TEST_DATA and run scripts/test"]

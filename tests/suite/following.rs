@@ -1,0 +1,175 @@
+//! Running totals, closed windows and views.
+
+use std::time::Duration;
+
+use serde_json::json;
+use summerhouse::testing::Harness;
+use summerhouse::*;
+
+use crate::support::*;
+
+fn amounts<'a>(t: &Topology<'a>) -> Stream<'a, (&'a str, i64)> {
+    t.spout("events", json(|event: &(&str, i64, i64)| event.2)).map(|(key, amount, _)| (key, amount))
+}
+
+fn events(events: &[(&str, i64, i64)]) -> Vec<String> {
+    events.iter().map(|event| json!(event).to_string()).collect()
+}
+
+fn seconds<'a>(t: &Topology<'a>) -> Summed<'a, &'a str, i64> {
+    amounts(t).window(Tumbling::seconds(1)).sum_by_key(t.store("sums", Batcher::seconds(2)))
+}
+
+fn brief(window: Closed<&str, i64>) -> String {
+    format!("{}@{}={}{}", window.key, window.window.millis(), window.value, if window.correction { "!" } else { "" })
+}
+
+fn announced(harness: &mut Harness) -> Result<String> {
+    Ok(harness.beam("closed")?.join(" ").replace('"', ""))
+}
+
+#[test]
+fn a_window_closes_once_after_its_grace_and_is_then_corrected() -> Result<()> {
+    let mut harness =
+        Harness::new(|t| seconds(t).closed_after(Duration::from_millis(500)).map(brief).write(t.beam("closed")))?;
+    harness.feed("events", events(&[("a", 1, 0), ("a", 2, 1499), ("a", 4, 999)]))?;
+    assert_eq!(announced(&mut harness)?, "");
+    harness.feed("events", events(&[("b", 1, 1500)]))?;
+    harness.crash()?;
+    harness.offline(Method::Rebuild)?;
+    assert_eq!(announced(&mut harness)?, "a@0=5");
+    harness.feed("events", events(&[("a", 8, 10), ("c", 1, 20), ("b", 1, 9000)]))?;
+    assert_eq!(announced(&mut harness)?, "a@0=5 a@0=13! c@0=1! a@1000=2 b@1000=1");
+    Ok(())
+}
+
+#[test]
+fn a_session_that_grows_after_it_closed_comes_again_as_a_correction() -> Result<()> {
+    let mut harness = Harness::new(|t| {
+        let closed = amounts(t).sessions(Duration::from_secs(1)).sum_by_key(t.store("sums", Batcher::unit())).closed();
+        closed.map(|it| (it.key, it.end.millis(), it.value.value, it.correction)).write(t.beam("closed"));
+    })?;
+    for round in [&[("a", 1, 0), ("b", 1, 1100)][..], &[("a", 2, 900)], &[("a", 4, 1800)], &[("c", 0, 9000)]] {
+        harness.feed("events", events(round))?;
+        harness.run()?;
+    }
+    assert_eq!(announced(&mut harness)?, "[a,1000,1,false] [b,2100,1,false] [a,2800,7,true]");
+    Ok(())
+}
+
+#[test]
+fn closing_that_is_added_later_announces_the_windows_still_open() -> Result<()> {
+    let mut harness = Harness::new(|t| _ = seconds(t))?;
+    harness.feed("events", events(&[("a", 1, 0), ("b", 2, 1000)]))?;
+    harness.redeploy(|t| seconds(t).closed().map(brief).write(t.beam("closed")))?;
+    harness.feed("events", events(&[("c", 1, 5000)]))?;
+    assert_eq!(announced(&mut harness)?, "b@1000=2");
+    Ok(())
+}
+
+#[test]
+fn totals_cannot_go_to_druid_and_a_panic_in_them_commits_nothing() -> Result<()> {
+    let druid = druid::Druid::new().dimensions(["key"]);
+    assert_fails(Plan::new(|t| seconds(t).totals().write(t.beam("rows").druid(druid))), "Druid adds rows up");
+    assert_fails(
+        Plan::new(|t| amounts(t).sum_by_key(t.store("s", Batcher::unit())).closed().write(t.beam("b"))),
+        "has none to close",
+    );
+
+    let mut harness = Harness::new(|t| seconds(t).totals().map(|total| 10 / total.value).write(t.beam("shares")))?;
+    harness.feed("events", events(&[("a\"", 0, 0)]))?;
+    assert_fails(harness.run(), r#"the total of "a\"" failed: panicked"#);
+    harness.feed("events", events(&[("a\"", 5, 0)]))?;
+    assert_eq!(harness.beam("shares")?, ["2"]);
+    Ok(())
+}
+
+async fn more_windows_than_one_epoch_takes_close_once_each(site: Site) {
+    let plan = Plan::new(|t| seconds(t).closed().map(|window| window.key).write(t.beam("closed"))).unwrap();
+    let mut keys: Vec<String> = (0..21_000).map(|key| format!("\"{key}\"")).collect();
+    site.append("events", lines(keys.iter().map(|key| format!("[{key},1,0]"))) + "[\"last\",1,1000]\n");
+    for _ in 0..2 {
+        finish(&site.deploy_with(&plan, |settings| settings.beams.default = Some(Place::Path(site.path("out")))))
+            .await
+            .unwrap();
+    }
+    let files = walkdir::WalkDir::new(site.path("out")).into_iter().map(|file| file.unwrap().into_path());
+    let written: String = files
+        .filter(|it| it.extension().is_some_and(|it| it == "jsonl"))
+        .map(|it| std::fs::read_to_string(it).unwrap())
+        .collect();
+    let mut written = Vec::from_iter(written.lines());
+    written.sort_unstable();
+    keys.sort_unstable();
+    assert!(written == keys, "{} windows were announced", written.len());
+}
+
+/// The best key, and each key's sum beside its count, of amounts that are multiplied by `scale`.
+fn with_views(scale: i64, skipped: &'static str) -> Plan {
+    Plan::new(|t| {
+        let amounts = amounts(t).filter_keys(move |key| *key != skipped).map_values(move |amount| amount * scale);
+        let sums = amounts.clone().sum_by_key(t.store("sums", Batcher::seconds(1)));
+        let gains = amounts.filter_values(|amount| *amount > 0).keys().count(t.store("gains", Batcher::seconds(1)));
+        sums.top(1, |key, sum| ("all", key, sum), t.view("best"));
+        sums.join(&gains, |sum, gains| (sum, gains), t.view("both"));
+    })
+    .unwrap()
+}
+
+async fn shown(deployment: &Deployment) -> String {
+    let rows = [try_dump(deployment, "best").await, try_dump(deployment, "both").await];
+    Vec::from_iter(rows.into_iter().flatten().flatten().map(|row| format!("{}={}", row.key, row.value)))
+        .join(" ")
+        .replace('"', "")
+}
+
+async fn views_follow_falls_restarts_and_rebuilds(site: Site) {
+    site.append("events", lines(events(&[("a", 5, 0), ("b", 3, 1000), ("c", -1, 2000)])));
+    let deployment = site.run(&with_views(1, "")).await.unwrap();
+    assert_eq!(shown(&deployment).await, "all=[{key:a,value:5}] a=[5,1] b=[3,1] c=[-1,null]");
+
+    site.append("events", lines(events(&[("a", -4, 3000)])));
+    site.run(&with_views(1, "")).await.unwrap();
+    let best = Client::<String, Viewed<Vec<Ranked<String, i64>>>>::open(&site.settings(), "best").await.unwrap();
+    assert_eq!(best.get("all").await.unwrap(), Some(Viewed(vec![Ranked { key: "b".into(), value: 3 }])));
+
+    site.deploy(&with_views(-1, "b")).offline(&by(Method::Rebuild)).await.unwrap();
+    assert_eq!(shown(&deployment).await, "all=[{key:c,value:1}] a=[-1,1] c=[1,1]");
+
+    let live = site.deploy_with(&with_views(2, ""), |settings| settings.until_end = false);
+    during(&live, async {
+        eventually("it ran", async || live.status().await.unwrap().owner.is_some()).await;
+        live.offline(&by(Method::Rebuild)).await.unwrap();
+        eventually("the views followed", async || {
+            shown(&live).await == "all=[{key:b,value:6}] a=[2,1] b=[6,1] c=[-2,null]"
+        })
+        .await;
+    })
+    .await;
+}
+
+on_both_stores!(more_windows_than_one_epoch_takes_close_once_each, views_follow_falls_restarts_and_rebuilds);
+
+#[test]
+fn a_view_is_incomplete_for_as_long_as_its_source_is() -> Result<()> {
+    let mut harness = Harness::new(|t| _ = seconds(t))?;
+    harness.feed("events", events(&[("a", 1, 0)]))?;
+    harness.redeploy(|t| {
+        let old = seconds(t);
+        old.top(1, |key, sum| (0, key, sum), t.view("of-old"));
+        old.deltas().all_time().sum_by_key(t.store("new", Batcher::hours(1))).top(
+            1,
+            |key, sum| (0, key, sum),
+            t.view("of-new"),
+        );
+    })?;
+    assert_eq!(harness.windows("of-old", "0")?, [(Some(at(0)), json!([{"key": "a", "value": 1}]))]);
+    assert_fails(harness.get("of-new", "0"), "incomplete");
+    harness.offline(Method::Rebuild)?;
+    assert_eq!(harness.get("of-new", "0")?, json!([{"key": "a", "value": 1}]));
+
+    harness.settings().table_size = 10_000;
+    harness.feed("events", (0..1000).map(|key| format!(r#"["{key}",1,0]"#)))?;
+    assert_fails(harness.run(), "--table-size");
+    Ok(())
+}
