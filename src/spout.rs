@@ -182,7 +182,7 @@ pub enum Pace {
 ///
 /// # #[tokio::main] async fn main() -> Result<()> {
 /// let plan = Plan::new(|t| {
-///     let squares = t.custom_spout("squares", Squares, json(untimed::<u64>));
+///     let squares = t.custom_spout("squares", Squares, json(untimed::<u64>()));
 ///     squares.map(|square| ("all", square)).sum_by_key(t.store("sum", Batcher::hours(1)));
 /// })?;
 /// # let (mut settings, folder) = (Settings::new("squares"), tempfile::tempdir().unwrap());

@@ -33,7 +33,7 @@ fn report(Reach { impressions, clicks, users }: &Reach) -> serde_json::Value {
 }
 
 pub(crate) fn topology(t: &Topology<'_>) {
-    let ads = t.table("ads", json(untimed), |ad: Ad| (ad.ad_id, ad.campaign));
+    let ads = t.table("ads", json(untimed()), |ad: Ad| (ad.ad_id, ad.campaign));
     let events = |name, impressions, clicks| {
         t.spout(name, avro(|event: &Event| event.time))
             .map(move |event| (event.ad_id, Reach { impressions, clicks, users: Distinct::of(event.user_id) }))

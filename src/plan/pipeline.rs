@@ -165,7 +165,7 @@ impl Pipeline {
     /// Tries `records` without any effect, and fetches what their lookups will need.
     pub(crate) fn scout<'r>(&mut self, spout: usize, records: impl Iterator<Item = Record<'r>> + Clone) -> Result<()> {
         // What one lookup finds may be the key of the next.
-        for _ in self.plan.clone().lookups.iter().filter(|lookup| !lookup.is_table()) {
+        for _ in self.plan.clone().steps.iter().filter(|step| step.lookup.is_some()) {
             self.context.scouting = true;
             for record in records.clone() {
                 let _ = self.run(spout, &record, Time::MIN);

@@ -37,7 +37,7 @@ impl<'a> Topology<'a> {
     /// ```
     /// # use summerhouse::*;
     /// let plan = Plan::new(|t| {
-    ///     let teams = t.table("teams", json(untimed), |(player, team): (&str, String)| (player, team));
+    ///     let teams = t.table("teams", json(untimed()), |(player, team): (&str, String)| (player, team));
     ///     let goals = t.spout("scorers", text()).lookup(teams).map(|(_, team)| team.map_or("none", String::as_str));
     ///     goals.count(t.store("goals", Batcher::hours(1)));
     /// })?;
@@ -203,8 +203,8 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: 'a> Stream<'a, (K, V)> {
     /// ```
     /// # use summerhouse::*;
     /// let plan = Plan::new(|t| {
-    ///     let prices = t.table("prices", json(untimed), |row: (&str, u64)| row);
-    ///     let orders = t.spout("orders", json(untimed::<(&str, u64)>)).left_join(prices);
+    ///     let prices = t.table("prices", json(untimed()), |row: (&str, u64)| row);
+    ///     let orders = t.spout("orders", json(untimed::<(&str, u64)>())).left_join(prices);
     ///     let sales = orders.flat_map_values(|(count, price)| price.map(|price| count * price));
     ///     sales.sum_by_key(t.store("sales", Batcher::hours(1)));
     /// })?;

@@ -56,7 +56,7 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
     /// ```
     /// # use summerhouse::*;
     /// let plan = Plan::new(|t| {
-    ///     let votes = t.spout("votes", json(untimed::<((&str, &str), i64)>));
+    ///     let votes = t.spout("votes", json(untimed::<((&str, &str), i64)>()));
     ///     let songs = votes.sum_by_key(t.store("songs", Batcher::hours(1)));
     ///     songs.top(1, |(genre, song), votes| (genre, song, votes), t.view("charts"));
     /// })?;

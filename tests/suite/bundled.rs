@@ -129,7 +129,7 @@ async fn campaigns_from_kafka_into_cassandra_and_druid_agrees_with_a_plain_count
         "12",
         "--users",
         "9000",
-        "--pace",
+        "--per-second",
         "5",
     ]);
     generate.args(["--from", "2024-01-10T03:30:00Z", "--schema-registry", &registry.url(), "--ads-to", &ads.url()]);

@@ -69,7 +69,7 @@ fn closing_that_is_added_later_announces_the_windows_still_open() -> Result<()> 
 
 #[test]
 fn totals_cannot_go_to_druid_and_a_panic_in_them_commits_nothing() -> Result<()> {
-    let druid = druid::Druid::new().dimensions(["key"]);
+    let druid = summerhouse::druid::Druid::new().dimensions(["key"]);
     assert_fails(Plan::new(|t| seconds(t).totals().write(t.beam("rows").druid(druid))), "Druid adds rows up");
     assert_fails(
         Plan::new(|t| amounts(t).sum_by_key(t.store("s", Batcher::unit())).closed().write(t.beam("b"))),

@@ -192,7 +192,7 @@ async fn avro_schemas_refer_to_others_and_a_union_of_records_is_an_enum() {
         Left { spot: Spot, at: Time },
         Came { at: Time, fee: u32 },
     }
-    let plan = showing!(avro(untimed), |event| match event {
+    let plan = showing!(avro(untimed()), |event| match event {
         Move::Left { spot, at } => format!("left {:?} {at}", spot.xy),
         Move::Came { at, fee } => format!("came {at} {fee}"),
     });

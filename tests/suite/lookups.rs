@@ -15,7 +15,7 @@ use crate::support::*;
 
 /// Counts each line under what the table makes of it.
 fn by_team(t: &Topology<'_>) {
-    let teams = t.table("teams", json(untimed), |(player, team): (&str, String)| (player, team));
+    let teams = t.table("teams", json(untimed()), |(player, team): (&str, String)| (player, team));
     let teams = t.spout("lines", text()).lookup(teams).map(|(_, team)| team.map_or("none", String::as_str));
     teams.count(t.store("counts", Batcher::hours(1)));
 }
@@ -65,8 +65,7 @@ async fn a_topic_table_is_loaded_first_and_follows_updates_and_tombstones() {
         producer.flush(PATIENCE).unwrap();
     };
     topic.send((0..30_000).map(|filler| format!(r#"["{filler}","x"]"#)));
-    [("ann", "mended later"), ("ann", r#"["ann","red"]"#), ("bob", r#"["bob","red"]"#)]
-        .map(|(key, row)| send(key, Some(row)));
+    for (key, row) in [("ann", "mended later"), ("ann", r#"["ann","red"]"#), ("bob", r#"["bob","red"]"#)] { send(key, Some(row)); }
     site.append("lines", "ann\nbob\n");
     let deployment = site.deploy_with(&Plan::new(by_team).unwrap(), |settings| {
         (settings.until_end, settings.tables.default) = (false, Some(topic.url().parse().unwrap()));
@@ -98,7 +97,7 @@ fn an_offline_run_sees_the_table_as_it_is_now_and_a_fold_does_not() -> Result<()
 fn lookups_that_cannot_work_are_refused() -> Result<()> {
     let refused = |build: fn(&Topology<'_>), problem| assert_fails(Plan::new(build), problem);
     refused(
-        |t| t.spout("s", text()).lookup(t.table("t", json(untimed), |row: (u64, u64)| row)).write(t.beam("b")),
+        |t| t.spout("s", text()).lookup(t.table("t", json(untimed()), |row: (u64, u64)| row)).write(t.beam("b")),
         "keys of string would never be found",
     );
     refused(|t| t.spout("s", text()).lookup(t.stored::<u64>("typo")).write(t.beam("b")), "no store `typo`");
@@ -132,7 +131,7 @@ fn a_service_is_asked_in_batches_once_a_key_and_its_outage_loses_nothing() -> Re
                 }
             }
         });
-        let numbers = t.spout("numbers", json(untimed::<u64>)).inspect(move |_| *seen.lock() += 1).counter("numbers");
+        let numbers = t.spout("numbers", json(untimed::<u64>())).inspect(move |_| *seen.lock() += 1).counter("numbers");
         let shifted = numbers.lookup(halves).filter_map(|(_, half)| Some(half? + 1000));
         shifted.lookup(halves).map(|(_, half)| half.is_some()).count(t.store("found", Batcher::hours(1)));
     })?;

@@ -64,16 +64,16 @@ fn session_start(items: &[Item], key: u8, mut time: i64, gap: i64) -> i64 {
 fn top_two(totals: &Totals) -> Vec<Row> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     totals.iter().for_each(|(&(key, window), &sum)| groups.entry((key % 2, window)).or_default().push((-sum, key)));
-    let row = |((group, window), mut items): ((u8, Option<i64>), Vec<(i64, u8)>)| {
+    let row = |((group, window), mut items): ((u8, Option<i64>), Vec<_>)| {
         items.sort_unstable();
-        let top = Value::from_iter(items.iter().take(2).map(|(sum, key)| json!({"key": key, "value": -sum})));
+        let top = Value::from_iter(items.iter().take(2).map(|(sum, key): &(i64, u8)| json!({"key": key, "value": -sum})));
         Row { key: group.to_string(), window: window.map(at), value: top.to_string() }
     };
     groups.into_iter().map(row).collect()
 }
 
 fn grow<'a>(t: &Topology<'a>, random: &mut Rng, input: &[Vec<Item>], due: &mut Due) -> Vec<Branch<'a>> {
-    let table = t.table("factors", json(untimed), |row: (u8, i64)| row);
+    let table = t.table("factors", json(untimed()), |row: (u8, i64)| row);
     let service = t.service("service", async |keys: Vec<u8>| {
         Ok::<_, Error>(keys.into_iter().filter_map(|key| Some((key, factor(key)?))))
     });

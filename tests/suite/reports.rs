@@ -114,7 +114,7 @@ fn deltas_add_up_to_the_total_however_many_there_are() -> Result<()> {
 #[test]
 fn a_name_or_option_applies_only_where_it_is_written() -> Result<()> {
     let plan = Plan::new(|t| {
-        let amounts = amounts(t).flat_map(Some).name("first").filter(|_| true).name("second");
+        let amounts = amounts(t).flat_map(|pair| [pair]).name("first").filter(|_| true).name("second");
         amounts.clone().sum_by_key(t.store("fine", Batcher::seconds(10)));
         amounts.sum_by_key(t.store("coarse", Batcher::seconds(20)));
     })?

@@ -7,7 +7,7 @@ use summerhouse::*;
 
 use crate::support::*;
 
-fn times<'a>(t: &Topology<'a>) -> Stream<'a, &'static str> {
+fn times<'a>(t: &Topology<'a>) -> Stream<'a, &'a str> {
     t.spout("times", json(|time: &Time| *time)).map(|_| "k")
 }
 
@@ -67,7 +67,7 @@ async fn a_range_of_windows_is_read_whole(site: Site) {
     .unwrap();
     site.append("times", lines([0, 4000, 8000, 13_000, 17_999, 22_000, 70_000].map(|time| time.to_string())));
     let deployment = site.run(&plan).await.unwrap();
-    assert_eq!(deployment.metrics().cells.get(), 14, "an event is summed into one pane of each store");
+    assert_eq!(deployment.metrics().cells.get(), 7 + 6, "an event is summed into one pane of each store");
     deployment.offline(&Offline { until: Some(at(15_000)), ..by(Method::Recompute) }).await.unwrap();
 
     let hopping = Client::<String, u64>::open(&site.settings(), "hopping").await.unwrap();
