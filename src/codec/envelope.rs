@@ -14,6 +14,11 @@ pub trait Envelope {
     fn headers(&self) -> Vec<Header<'_>> {
         Vec::new()
     }
+
+    /// The value of the last header of that name.
+    fn header(&self, name: &[u8]) -> Option<&[u8]> {
+        self.headers().into_iter().rfind(|header| header.0 == name)?.1
+    }
 }
 
 impl Envelope for () {}

@@ -6,7 +6,7 @@ use summerhouse::*;
 
 use crate::support::*;
 
-fn gzip(text: &str) -> Vec<u8> {
+pub(crate) fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(text.as_bytes()).unwrap();
     encoder.finish().unwrap()
@@ -246,4 +246,90 @@ async fn a_file_that_goes_unread_stops_the_run_until_the_loss_is_accepted() {
     assert_fails(site.run(&wordcount()).await, "--accept-loss");
     finish(&site.deploy_with(&wordcount(), |settings| settings.accept_loss = true)).await.unwrap();
     assert_eq!(count(&site).await, "a=1");
+}
+
+/// Ways to save `text` over the file at a path.
+const SAVES: [fn(&std::path::Path, &str); 5] = [
+    |path, text| fs::write(path, text).unwrap(),
+    |path, text| {
+        fs::write(path.with_file_name(".new"), text).unwrap();
+        fs::rename(path.with_file_name(".new"), path).unwrap();
+    },
+    |path, text| fs::remove_file(path).and_then(|()| fs::write(path, text)).unwrap(),
+    |path, text| fs::rename(path, path.with_extension("txt~")).and_then(|()| fs::write(path, text)).unwrap(),
+    |path, text| fs::copy(path, path.with_extension("txt.bak")).and_then(|_| fs::write(path, text)).unwrap(),
+];
+
+fn reading(site: &Site, pattern: &str, change: impl FnOnce(&mut Settings)) -> Deployment {
+    site.deploy_with(&wordcount(), |settings| {
+        settings.spouts.default = Some(Place::Path(site.input(pattern)));
+        change(settings);
+    })
+}
+
+#[tokio::test]
+async fn an_edit_of_a_short_file_is_never_counted_again() {
+    for (save, pattern) in SAVES.into_iter().flat_map(|save| [(save, "notes.txt"), (save, "")]) {
+        let site = Site::embedded();
+        let deployment = reading(&site, pattern, |_| {});
+        site.append("notes.txt", "teh cat\nsat\n");
+        finish(&deployment).await.unwrap();
+        save(&site.input("notes.txt"), "the cat\nsat\n");
+        assert_fails(finish(&deployment).await, "notes.txt was edited or replaced after 12 bytes");
+        assert_eq!(counts(&deployment).await, "cat=1 sat=1 teh=1");
+
+        ["notes.txt~", "notes.txt.bak"].iter().for_each(|backup| _ = fs::remove_file(site.input(backup)));
+        fs::write(site.input("notes.txt"), "teh cat\nsat\ndown\n").unwrap();
+        finish(&deployment).await.unwrap();
+        assert_eq!(counts(&deployment).await, "cat=1 down=1 sat=1 teh=1");
+    }
+}
+
+#[tokio::test]
+async fn an_edit_during_a_run_stops_it() {
+    let attempt = async |save: fn(&std::path::Path, &str)| {
+        let site = Site::embedded();
+        site.append("notes.txt", "teh cat\n");
+        let deployment = reading(&site, "notes.txt", |settings| settings.until_end = false);
+        let script = async {
+            await_counts(&deployment, "cat=1 teh=1").await;
+            save(&site.input("notes.txt"), "the cat\n");
+            tokio::time::sleep(Duration::from_secs(20)).await;
+        };
+        assert_fails(deployment.run(script).await, "was edited or replaced");
+        assert_eq!(counts(&deployment).await, "cat=1 teh=1");
+    };
+    futures::future::join_all(SAVES.map(attempt)).await;
+}
+
+#[tokio::test]
+async fn a_replaced_file_is_new_input_once_the_user_says_so() {
+    let site = Site::embedded();
+    site.append("today", "a\n");
+    count(&site).await;
+    fs::write(site.input("today"), "b a\n").unwrap();
+    assert_fails(site.run(&wordcount()).await, "--accept-loss");
+    finish(&reading(&site, "", |settings| settings.accept_loss = true)).await.unwrap();
+    site.append("today", "c\n");
+    assert_eq!(count(&site).await, "a=2 b=1 c=1");
+    fs::write(site.input("today"), "a\nd\n").unwrap();
+    assert_fails(site.run(&wordcount()).await, "was edited or replaced");
+}
+
+#[tokio::test]
+async fn copying_and_truncating_works_with_copies_that_the_spout_does_not_name() {
+    let site = Site::embedded();
+    let deployment = reading(&site, "app.log", |_| {});
+    site.append("app.log", "start\n");
+    for (round, name) in ["app.log.1", "app-2027-01-02.log", "app.log.2.gz"].into_iter().enumerate() {
+        finish(&deployment).await.unwrap();
+        site.append("app.log", "late\n");
+        let text = fs::read_to_string(site.input("app.log")).unwrap();
+        site.append(name, if name.ends_with(".gz") { gzip(&text) } else { text.into() });
+        fs::write(site.input("app.log"), format!("round{round}\n")).unwrap();
+    }
+    for _ in 0..2 {
+        finish(&deployment).await.unwrap();
+        assert_eq!(counts(&deployment).await, "late=3 round0=1 round1=1 round2=1 start=1");
+    }
 }

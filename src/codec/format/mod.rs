@@ -3,6 +3,7 @@
 mod avro;
 mod bytes;
 pub(crate) mod confluent;
+mod csv;
 mod decoder;
 mod json;
 mod protobuf;
@@ -12,6 +13,8 @@ mod text;
 pub use avro::{Avro, avro};
 pub use bytes::{Bytes, bytes};
 pub(crate) use confluent::Schemas;
+pub(crate) use csv::syntax as csv_syntax;
+pub use csv::{Csv, csv};
 pub use decoder::{Decoder, decoder};
 pub use json::{Json, json};
 pub use protobuf::{Protobuf, protobuf};
@@ -60,6 +63,10 @@ pub trait Format<'a, T>: Send + Sync + 'static {
 pub enum Framing {
     /// A line is a record.
     Lines,
+    /// A row of CSV is a record. It takes several lines if its quotes do.
+    Csv,
+    /// The same, but the first row is no record. It comes with each of the others, as the header `csv-header`.
+    CsvWithHeader,
     /// Records are binary, and nothing would mark their ends in a file. So files are refused.
     Messages,
 }

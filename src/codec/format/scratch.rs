@@ -3,13 +3,14 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use super::{Schemas, avro};
+use super::{Schemas, avro, csv};
 
 /// Room for what an event borrows but its record does not hold as it is. It lasts as long as the record.
 #[derive(Default)]
 pub struct Scratch {
     pub(super) unescaped: OnceCell<sonic_rs::Value>,
     pub(super) writers: avro::Writers,
+    pub(super) layout: csv::LastLayout,
 }
 
 impl Scratch {
@@ -23,5 +24,6 @@ impl Scratch {
     pub(crate) fn clear(&mut self) {
         self.unescaped.take();
         self.writers.settle();
+        self.layout.take_back();
     }
 }

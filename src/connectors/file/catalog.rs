@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,6 +14,7 @@ use super::content::{self, Content, Fingerprint, Reached, Resumed};
 use super::listing::{self, FileId, Listed, Stamp};
 use super::reader::FileReader;
 use super::rotation::{self, Matches};
+use crate::codec::Framing;
 use crate::error::{Error, Result};
 use crate::spout::{Partition, Reader, Spout, Start};
 
@@ -44,8 +44,10 @@ pub(super) struct Tracked {
     pub partition: Partition,
     /// Where its content is now, if anywhere.
     pub file: Option<Listed>,
-    /// Whether a reader holds the file open, and so can finish it even if it is deleted.
-    pub held: bool,
+    /// The file, if a reader holds it open, and so can finish it even if it is deleted.
+    pub held: Option<Arc<File>>,
+    /// Whether it was seen to leave for a place out of sight, and not to be deleted or overwritten.
+    moved_away: bool,
 }
 
 /// By partition number.
@@ -53,6 +55,7 @@ pub(super) type Catalog = Arc<Mutex<HashMap<u32, Tracked>>>;
 
 pub(super) struct Files {
     pattern: PathBuf,
+    framing: Framing,
     once: bool,
     catalog: Catalog,
     accept_loss: bool,
@@ -60,8 +63,8 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn new(pattern: PathBuf, once: bool, accept_loss: bool) -> Self {
-        Self { pattern, once, catalog: Catalog::default(), accept_loss, surveyed: false.into() }
+    pub(super) fn new(pattern: PathBuf, framing: Framing, once: bool, accept_loss: bool) -> Self {
+        Self { pattern, framing, once, catalog: Catalog::default(), accept_loss, surveyed: false.into() }
     }
 
     fn track(&self, file: Listed, number: u32, start: Start) -> Result<()> {
@@ -70,11 +73,11 @@ impl Files {
         let mut offset = 0;
         if start == Start::Latest {
             let mut skip = || {
-                let Resumed::Same(mut content) = Content::resume(&File::open(&file.path)?, 0, identity.fingerprint)?
+                let Some(mut content) = Content::open(&File::open(&file.path)?, self.framing, 0, identity.fingerprint)?
                 else {
                     return Ok(());
                 };
-                while content.read(u64::MAX, false, &mut |_, _, _| {})? == Reached::Middle {}
+                while content.read(u64::MAX, false, &mut |_| {})? == Reached::Middle {}
                 (offset, identity.fingerprint) = (content.offset(), content.fingerprint());
                 Ok(())
             };
@@ -86,7 +89,7 @@ impl Files {
         }
         let partition =
             Partition { source: identity.path.clone(), number, offset, end: None, identity: identity.encode() };
-        catalog.insert(number, Tracked { partition, file: Some(file), held: false });
+        catalog.insert(number, Tracked::new(partition, Some(file)));
         Ok(())
     }
 }
@@ -112,14 +115,13 @@ impl Spout for Files {
         if first {
             // Partitions from a time when the spout was bound to a topic or pipe are not files.
             let ours = known.iter().filter(|partition| Path::new(&partition.source).is_absolute());
-            let track = |partition: &Partition| Tracked { partition: partition.clone(), file: None, held: false };
-            self.catalog.lock().extend(ours.map(|partition| (partition.number, track(partition))));
+            self.catalog.lock().extend(ours.map(|partition| (partition.number, Tracked::new(partition.clone(), None))));
         }
         let tracked: Vec<Tracked> = self.catalog.lock().values().cloned().collect();
         let next_number = tracked.iter().map(|it| it.partition.number + 1).max().unwrap_or(0);
-        let Matches { continued, mut new } = rotation::match_up(tracked, &files, first)?;
+        let Matches { continued, mut new } = rotation::match_up(tracked, &files, first, self.accept_loss)?;
         for (number, file) in continued {
-            self.catalog.lock().entry(number).and_modify(|tracked| tracked.file = file);
+            self.catalog.lock().entry(number).and_modify(|tracked| tracked.continue_in(file));
         }
         new.retain(|file| self.once || !rotation::is_being_made(file, &files));
         new.into_iter().zip(next_number..).try_for_each(|(file, number)| self.track(file, number, start))?;
@@ -153,11 +155,26 @@ impl Spout for Files {
     }
 
     fn reader(&self, _: Waker) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(FileReader::new(Arc::clone(&self.catalog))))
+        Ok(Box::new(FileReader::new(Arc::clone(&self.catalog), self.framing)))
     }
 }
 
 impl Tracked {
+    fn new(partition: Partition, file: Option<Listed>) -> Self {
+        Self { partition, file, held: None, moved_away: false }
+    }
+
+    fn continue_in(&mut self, file: Option<Listed>) {
+        self.moved_away = file.is_none() && self.has_moved();
+        self.file = file;
+    }
+
+    /// Whether the file has been seen to live on under another name.
+    pub(super) fn has_moved(&self) -> bool {
+        let has_left = |(held, was): (&Arc<File>, &Listed)| listing::lives_elsewhere(held, &was.path);
+        self.moved_away || self.held.as_ref().zip(self.file.as_ref()).is_some_and(has_left)
+    }
+
     /// Finds the partition's end, and says whether it can be read.
     fn measure(&mut self, accept_loss: bool) -> Result<bool> {
         let (partition, identity) = (&self.partition, Identity::of(&self.partition)?);
@@ -168,7 +185,7 @@ impl Tracked {
                 let plain = File::open(&file.path).and_then(|file| content::is_plain(&file));
                 self.partition.end = plain.unwrap_or(false).then_some(file.stamp.size);
             }
-            None if self.held => {}
+            None if self.held.is_some() => {}
             None if partition.lag().map_or(identity.exhausted.is_some(), |lag| lag == 0)
                 || rotation::is_in_place(partition, &identity) =>
             {

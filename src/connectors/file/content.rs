@@ -9,6 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::lines::{EachLine, Lines};
 use super::listing;
+use super::rows::Rows;
+use crate::codec::Framing;
 
 pub(super) const HEAD: usize = 1024;
 const TAIL: usize = 256;
@@ -114,8 +116,22 @@ impl Content {
         if !whole || fingerprint.is_some_and(|it| it.1 != xxh3_64(&tail)) {
             return Ok(Resumed::Edited);
         }
-        let lines = Lines::at(offset, tail.last().is_some_and(|last| *last != b'\n'));
+        let lines = Lines::at(offset, tail.last().is_some_and(|last| *last != b'\n'), None);
         Ok(Resumed::Same(Box::new(Self { bytes, plain, lines, head, tail })))
+    }
+
+    /// Opens `file` to read its records from `offset` on, if the bytes before that are as they were.
+    pub(super) fn open(
+        file: &File,
+        framing: Framing,
+        offset: u64,
+        fingerprint: Fingerprint,
+    ) -> io::Result<Option<Box<Self>>> {
+        // This comes first, since all handles of `file` share one position.
+        let rows = rows_at(file, framing, offset)?;
+        let Resumed::Same(mut content) = Self::resume(file, offset, fingerprint)? else { return Ok(None) };
+        content.lines.rows = rows;
+        Ok(Some(content))
     }
 
     /// Hands over the lines of the next chunk that start before `until`. A plain file's last line
@@ -132,14 +148,19 @@ impl Content {
             CHUNK => Reached::Middle,
             _ => Reached::End,
         };
-        let unended = self.lines.buffer.last().is_some_and(|last| *last != b'\n');
-        let end = reached == Reached::End
-            && self.plain.as_ref().is_none_or(|file| complete && unended && !listing::has_writer(file));
+        self.split(until, false, each);
+        let has_rest = reached == Reached::End && self.has_unfinished_line() && self.offset() < until;
+        if has_rest && self.plain.as_ref().is_none_or(|file| complete && !listing::has_writer(file)) {
+            self.split(until, true, each);
+        }
+        Ok(reached)
+    }
+
+    fn split(&mut self, until: u64, end: bool, each: &mut EachLine<'_>) {
         self.lines.split(until, end, each, |consumed| {
             self.head.extend(consumed.iter().take(HEAD - self.head.len()));
             keep_tail(&mut self.tail, consumed);
         });
-        Ok(reached)
     }
 
     /// A file that was truncated and has grown again would otherwise be read from the middle.
@@ -160,6 +181,23 @@ impl Content {
     pub(super) fn fingerprint(&self) -> Fingerprint {
         Fingerprint(xxh3_64(&self.head), xxh3_64(&self.tail))
     }
+}
+
+/// What a reader of CSV has learnt of the header by `offset`.
+fn rows_at(mut file: &File, framing: Framing, offset: u64) -> io::Result<Option<Rows>> {
+    let mut lines = Lines::at(0, false, Rows::of(framing));
+    let awaits_header = |lines: &Lines| lines.rows.as_ref().is_some_and(|rows| rows.awaits_header);
+    if offset > 0 && awaits_header(&lines) {
+        file.rewind()?;
+        let (mut bytes, mut end) = (decode(file.try_clone()?)?.take(offset), false);
+        while !end && awaits_header(&lines) {
+            let before = lines.buffer.len();
+            let whole = completes(bytes.by_ref().take(HEAD as u64).read_to_end(&mut lines.buffer).map(drop))?;
+            end = !whole || lines.buffer.len() == before;
+            lines.split(offset, end, &mut |_| {}, |_| {});
+        }
+    }
+    Ok(lines.rows)
 }
 
 fn keep_tail(tail: &mut Vec<u8>, more: &[u8]) {

@@ -76,6 +76,12 @@ fn is_input(name: &str) -> bool {
     !name.starts_with('.') && ![".sqlite", ".sqlite-wal", ".sqlite-shm", ".part"].iter().any(|end| name.ends_with(end))
 }
 
+/// Whether `file` has a name, but no longer `path`.
+pub(super) fn lives_elsewhere(file: &File, path: &Path) -> bool {
+    let id = |file: &Metadata| Stamp::from(file).id;
+    file.metadata().is_ok_and(|file| file.nlink() > 0 && !path.metadata().is_ok_and(|there| id(&there) == id(&file)))
+}
+
 /// Whether a process that we can see has `file` open for writing.
 pub(super) fn has_writer(file: &File) -> bool {
     let identify = |file: Metadata| (file.dev(), file.ino());

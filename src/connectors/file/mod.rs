@@ -1,4 +1,5 @@
-//! Files as spouts and beams, and pipes as spouts. A record is a line, and its offset counts decoded bytes.
+//! Files as spouts and beams, and pipes as spouts. A record is a line or a row of CSV, and its offset
+//! counts decoded bytes.
 
 mod beam;
 mod catalog;
@@ -7,7 +8,9 @@ mod lines;
 mod listing;
 mod pipe;
 mod reader;
+mod replacement;
 mod rotation;
+mod rows;
 
 pub(super) use beam::FileBeam;
 
@@ -25,8 +28,8 @@ pub(super) fn open(path: &Path, framing: Framing, once: bool, accept_loss: bool)
         return Err(Error::Usage(format!("{path}: a binary format cannot be read from files or pipes; use kafka://")));
     }
     if path == Path::new("-") || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
-        return Ok(Arc::new(pipe::Pipe(path.into())));
+        return Ok(Arc::new(pipe::Pipe(path.into(), framing)));
     }
     let path = std::path::absolute(path).map_err(|error| Error::refused(path.display(), error))?;
-    Ok(Arc::new(catalog::Files::new(path, once, accept_loss)))
+    Ok(Arc::new(catalog::Files::new(path, framing, once, accept_loss)))
 }

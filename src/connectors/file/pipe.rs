@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::content::{CHUNK, decode};
 use super::lines::Lines;
+use super::rows::Rows;
+use crate::codec::Framing;
 use crate::error::{Error, Result};
 use crate::spout::{Pace, Partition, Reader, Record, Spout, Start};
 
@@ -17,7 +19,7 @@ const SOURCE: &str = "-";
 const QUIET: Duration = Duration::from_millis(200);
 const LONGEST_STOP: Duration = Duration::from_secs(3);
 
-pub(super) struct Pipe(pub PathBuf);
+pub(super) struct Pipe(pub PathBuf, pub Framing);
 
 impl Spout for Pipe {
     fn survey(&self, known: &[Partition], _: Start) -> Result<Vec<Partition>> {
@@ -26,7 +28,7 @@ impl Spout for Pipe {
     }
 
     fn reader(&self, waker: Waker) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(PipeReader { path: self.0.clone(), waker, open: Vec::new() }))
+        Ok(Box::new(PipeReader { path: self.0.clone(), framing: self.1, waker, open: Vec::new() }))
     }
 
     fn rewind(&self, _: &Partition, _: u64) -> Result<Partition> {
@@ -42,6 +44,7 @@ impl Spout for Pipe {
 
 struct PipeReader {
     path: PathBuf,
+    framing: Framing,
     waker: Waker,
     /// A pipe has one partition, so this holds one at most.
     open: Vec<Open>,
@@ -82,7 +85,7 @@ impl Reader for PipeReader {
         };
         std::thread::Builder::new().name("pipe".into()).spawn(pump).map_err(Error::worker)?;
         self.open.push(Open {
-            lines: Lines::at(partition.offset, false),
+            lines: Lines::at(partition.offset, false, Rows::of(self.framing)),
             partition,
             pace: Pace::Behind,
             chunks,
@@ -102,9 +105,6 @@ impl Reader for PipeReader {
             }
             Err(TryRecvError::Empty) => Pace::CaughtUp,
             Err(TryRecvError::Disconnected) => Pace::Finished,
-        };
-        let each = &mut |offset, payload: &[u8], flaw: Option<&str>| {
-            each(Record { flaw, ..Record::plain(0, offset, payload) })
         };
         open.lines.split(u64::MAX, open.pace == Pace::Finished, each, |_| {});
         open.partition.offset = open.lines.offset;

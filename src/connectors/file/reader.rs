@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::catalog::{Catalog, Identity};
-use super::content::{Content, Reached, Resumed};
+use super::content::{Content, Reached};
 use super::lines::EachLine;
 use super::listing::{Listed, Stamp};
+use crate::codec::Framing;
 use crate::error::{Error, Result};
 use crate::spout::{Pace, Partition, Reader, Record};
 
@@ -22,7 +24,8 @@ struct Slot {
     identity: Identity,
     until: Option<u64>,
     pace: Pace,
-    file: Option<File>,
+    framing: Framing,
+    file: Option<Arc<File>>,
     /// Present between opening and the end.
     content: Option<Box<Content>>,
     /// The file as it was when reading last began. Its growth since then is news.
@@ -32,6 +35,7 @@ struct Slot {
 
 pub(super) struct FileReader {
     catalog: Catalog,
+    framing: Framing,
     slots: Vec<Slot>,
     current: usize,
     turn: usize,
@@ -39,8 +43,8 @@ pub(super) struct FileReader {
 }
 
 impl FileReader {
-    pub(super) fn new(catalog: Catalog) -> Self {
-        Self { catalog, slots: Vec::new(), current: 0, turn: 0, watched: Instant::now() }
+    pub(super) fn new(catalog: Catalog, framing: Framing) -> Self {
+        Self { catalog, framing, slots: Vec::new(), current: 0, turn: 0, watched: Instant::now() }
     }
 
     /// Notices which files have changed since they were read to their end.
@@ -68,19 +72,19 @@ impl Slot {
 
     fn open(&mut self, listed: Option<&Listed>) -> io::Result<()> {
         let held = self.file.take();
-        let held_id = held.as_ref().map(File::metadata).transpose()?.map(|file| Stamp::from(&file).id);
+        let held_id = held.as_deref().map(File::metadata).transpose()?.map(|file| Stamp::from(&file).id);
         let file = match (held, listed) {
             (Some(held), listed) if listed.is_none_or(|listed| Some(listed.stamp.id) == held_id) => held,
             (_, Some(listed)) => match File::open(&listed.path) {
                 // It has moved since the survey, and the next will find it.
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-                opened => opened?,
+                opened => Arc::new(opened?),
             },
             (_, None) => return Ok(()),
         };
         let stamp = Stamp::from(&file.metadata()?);
         self.seen = Some(stamp);
-        if let Resumed::Same(content) = Content::resume(&file, self.partition.offset, self.identity.fingerprint)? {
+        if let Some(content) = Content::open(&file, self.framing, self.partition.offset, self.identity.fingerprint)? {
             (self.file, self.content, self.identity.id) = (Some(file), Some(content), stamp.id);
             if let Some(listed) = listed {
                 self.identity.path = listed.path.to_string_lossy().into_owned();
@@ -121,7 +125,13 @@ impl Slot {
             && self.partition.offset < until
             && !std::mem::replace(&mut self.told_of_unfinished_line, true)
         {
-            tracing::info!("the last line of {} is left until it has been ended", self.identity.path);
+            let Self { identity: Identity { path, .. }, partition: Partition { offset, .. }, .. } = self;
+            match self.framing {
+                Framing::Lines => tracing::info!("the last line of {path} is left until it has been ended"),
+                _ => {
+                    tracing::info!("{path} is left from byte {offset} on, until that row's line and quotes have ended")
+                }
+            }
         }
         self.content = None;
         if abandoned || self.pace == Pace::Finished {
@@ -145,6 +155,7 @@ impl Reader for FileReader {
             identity,
             until,
             pace,
+            framing: self.framing,
             file: None,
             content: None,
             seen,
@@ -167,16 +178,14 @@ impl Reader for FileReader {
 
         let slot = &mut self.slots[index];
         let listed = self.catalog.lock().get(&slot.partition.number).and_then(|tracked| tracked.file.clone());
-        slot.read(listed.as_ref(), &mut |offset, payload, flaw| {
-            each(Record { flaw, ..Record::plain(index, offset, payload) })
-        })
-        .map_err(|error| Error::refused(&slot.identity.path, error))?;
+        slot.read(listed.as_ref(), &mut |record| each(Record { slot: index, ..record }))
+            .map_err(|error| Error::refused(&slot.identity.path, error))?;
         if crowded && slot.content.is_none() && listed.is_some() {
             slot.file = None;
         }
         self.catalog.lock().entry(slot.partition.number).and_modify(|tracked| {
             tracked.partition = Partition { end: tracked.partition.end, ..slot.partition.clone() };
-            tracked.held = slot.file.is_some();
+            tracked.held.clone_from(&slot.file);
         });
 
         self.turn = if index == self.current { self.turn + 1 } else { 0 };
