@@ -228,7 +228,7 @@ fn a_register_far_above_the_rest_survives() {
 
 #[test]
 fn theta_counts_as_datasketches_does_and_does_set_algebra() {
-    let of = |numbers: std::ops::Range<usize>| sum_in_epochs(numbers.map(name).map(Theta::of));
+    let of = |numbers: std::ops::Range<usize>| sum_in_epochs(numbers.map(name).map(Theta::<12>::sized));
     for count in [1, 2, 4096, 4097, 20_000] {
         let mut theirs = ThetaSketchBuilder::default().build().unwrap();
         (0..count).for_each(|number| theirs.update(raw_bytes::from_string(name(number))));
@@ -324,6 +324,10 @@ fn sketches_are_small_and_withstand_damage() {
     check_sketch(|number| Frequent::of(number.to_string()), 3200);
     check_sketch(CountMin::of, 2100);
     check_sketch(Bloom::of, 4140);
+
+    let mut least_rank_too_high = sum((0..500).map(Distinct::of)).to_bytes();
+    least_rank_too_high[6] = 255;
+    assert_says(Distinct::<12>::from_bytes(&least_rank_too_high).unwrap_err(), "damaged");
 }
 
 #[test]
@@ -387,7 +391,7 @@ async fn a_store_refuses_a_sketch_of_another_kind_or_size() {
     let site = Site::embedded();
     site.append("in", "a\n");
     site.run(&summing(|line| (Distinct::of(line), 1u64))).await.unwrap();
-    assert_fails(site.run(&summing(|line| (Theta::of(line), 1u64))).await, "(Theta<12>, u64)");
+    assert_fails(site.run(&summing(|line| (Theta::of(line), 1u64))).await, "(Theta<10>, u64)");
     assert_fails(site.run(&summing(|line| (Distinct::<14>::sized(line), 1u64))).await, "(Distinct<12>, u64)");
     assert_fails(site.run(&summing(|line| (Distinct::of(line), 1u8))).await, "(Distinct<12>, u8)");
 }

@@ -187,6 +187,8 @@ impl<const LG_K: u8> Summary for Registers<LG_K> {
     }
 
     fn import(bytes: &[u8]) -> Result<Growing<Self>, Flaw> {
+        // The least rank, or a list's length. The library adds to it unchecked.
+        Flaw::Damaged.unless(bytes.get(6).is_some_and(|least| *least <= TOP_RANK))?;
         let sketch = HllSketch::deserialize(bytes)?;
         Flaw::Mismatch.unless(sketch.lg_config_k() == LG_K)?;
         // A union writes each of the many layouts as plain coupons, or as a byte for each register.

@@ -15,9 +15,9 @@ use super::{Entry, Flaw, Growing, Item, Summary};
 /// About how many different items there are, in a set that can be intersected with another.
 ///
 /// It is exact up to 2<sup>`LG_K`</sup> items, and is stored in 8 bytes for each of those. Beyond,
-/// the default size has a standard error of 1.6%. `LG_K` is from 4 to 26. For a count alone,
-/// [`Distinct`](super::Distinct) is 16 times smaller. As in Druid, `None` and empty text count as
-/// nothing.
+/// the default size of 8 KiB has a standard error of 3.1%. `LG_K` is from 4 to 26; two more halve
+/// the error. For a count alone, [`Distinct`](super::Distinct) is as good at a sixteenth of the
+/// size. As in Druid, `None` and empty text count as nothing.
 ///
 /// ```
 /// use summerhouse::{Semigroup, algebra::Theta};
@@ -30,7 +30,7 @@ use super::{Entry, Flaw, Growing, Item, Summary};
 /// # Ok::<(), summerhouse::Overflow>(())
 /// ```
 #[derive(Clone, PartialEq)]
-pub struct Theta<const LG_K: u8 = 12>(Growing<Sample<LG_K>>);
+pub struct Theta<const LG_K: u8 = 10>(Growing<Sample<LG_K>>);
 sketch!(Theta<const LG_K: u8>);
 
 impl Theta {
