@@ -55,7 +55,7 @@ fn add(site: &Site, events: &[Value]) {
 async fn merged(datasource: &Datasource, kind: &str, more: &[Value], after: &[Value]) -> Value {
     let mut aggregations = vec![
         json!({"type": "HLLSketchMerge", "name": "users", "fieldName": "users", "round": true}),
-        json!({"type": "thetaSketch", "name": "audience", "fieldName": "audience", "size": 4096}),
+        json!({"type": "thetaSketch", "name": "audience", "fieldName": "audience", "size": 1024}),
         json!({"type": "quantilesDoublesSketch", "name": "millis", "fieldName": "millis"}),
     ];
     aggregations.extend_from_slice(more);
@@ -140,6 +140,7 @@ async fn sketches_in_events_hash_as_druids_own_do() {
     let own = [
         json!({"type": "HLLSketchBuild", "name": "own_users", "fieldName": "user", "stringEncoding": "utf8"}),
         json!({"type": "thetaSketch", "name": "own_audience", "fieldName": "user"}),
+        json!({"type": "HLLSketchBuild", "name": "utf16", "fieldName": "user"}),
     ];
     let druid = by_kind([metrics(), own.map(Aggregator::native).to_vec()].concat());
     let change = |event: Value| if event["kind"] == "absent" { Some(event) } else { with_sketches(event) };
@@ -154,21 +155,23 @@ async fn sketches_in_events_hash_as_druids_own_do() {
     let own = [
         json!({"type": "HLLSketchMerge", "name": "own_users", "fieldName": "own_users", "round": true}),
         json!({"type": "thetaSketch", "name": "own_audience", "fieldName": "own_audience"}),
+        json!({"type": "HLLSketchMerge", "name": "utf16", "fieldName": "utf16"}),
     ];
-    let both = |name: &str| {
-        [name.into(), format!("own_{name}")].map(|field| json!({"type": "fieldAccess", "fieldName": field}))
-    };
+    let both = |one: &str, other: &str| [one, other].map(|field| json!({"type": "fieldAccess", "fieldName": field}));
     let unions = [
         json!({"type": "HLLSketchEstimate", "name": "all_users", "round": true,
-            "field": {"type": "HLLSketchUnion", "name": "union", "fields": both("users")}}),
+            "field": {"type": "HLLSketchUnion", "name": "union", "fields": both("users", "own_users")}}),
+        json!({"type": "HLLSketchEstimate", "name": "with_utf16", "round": true,
+            "field": {"type": "HLLSketchUnion", "name": "union", "fields": both("users", "utf16")}}),
         json!({"type": "thetaSketchEstimate", "name": "all_audience",
-            "field": {"type": "thetaSketchSetOp", "name": "union", "func": "UNION", "fields": both("audience")}}),
+            "field": {"type": "thetaSketchSetOp", "name": "union", "func": "UNION", "fields": both("audience", "own_audience")}}),
     ];
     let assert_counts = async || {
         let found = merged(&datasource, "k", &own, &unions).await;
         for name in ["users", "own_users", "all_users", "audience", "own_audience", "all_audience", "millis"] {
             assert_eq!(found[name].as_f64(), Some(200.0), "{name} in {found}");
         }
+        assert_near(found["with_utf16"].as_f64().unwrap(), 400.0, 0.05);
         let found = merged(&datasource, "absent", &[], &[]).await;
         assert_eq!(["users", "audience", "millis"].map(|name| found[name].as_f64()), [Some(0.0); 3]);
     };

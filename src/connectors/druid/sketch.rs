@@ -37,7 +37,7 @@ impl<const LG_K: u8> Column for Distinct<LG_K> {
     const MOST_BYTES: usize = PREAMBLE_BYTES + (1 << LG_K);
 
     fn aggregator() -> Value {
-        // Druid's own default is UTF-16, and it refuses to compact segments whose encodings differ.
+        // The encoding says how the sketches' strings were hashed. Druid's own default is UTF-16.
         json!({"type": "HLLSketchMerge", "lgK": LG_K, "tgtHllType": "HLL_4", "stringEncoding": "utf8"})
     }
 }
