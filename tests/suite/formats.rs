@@ -539,7 +539,7 @@ async fn booleans_in_csv_may_have_any_case_and_text_keeps_its_own() {
         paid: bool,
         sent: Option<bool>,
     }
-    let plan = showing!(csv(untimed), |Answer { word, paid, sent }| format!("{word}/{paid}/{sent:?}"));
+    let plan = showing!(csv(untimed()), |Answer { word, paid, sent }| format!("{word}/{paid}/{sent:?}"));
     let read = read_file(&plan, "word,paid,sent\nTRUE,TRUE,False\nFalse,false,\nx,maybe,\n").await.unwrap();
     assert_read(read, "False/false/None=1 TRUE/true/Some(false)=1", &["column `paid`"]);
 }

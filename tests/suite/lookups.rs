@@ -65,7 +65,9 @@ async fn a_topic_table_is_loaded_first_and_follows_updates_and_tombstones() {
         producer.flush(PATIENCE).unwrap();
     };
     topic.send((0..30_000).map(|filler| format!(r#"["{filler}","x"]"#)));
-    for (key, row) in [("ann", "mended later"), ("ann", r#"["ann","red"]"#), ("bob", r#"["bob","red"]"#)] { send(key, Some(row)); }
+    for (key, row) in [("ann", "mended later"), ("ann", r#"["ann","red"]"#), ("bob", r#"["bob","red"]"#)] {
+        send(key, Some(row));
+    }
     site.append("lines", "ann\nbob\n");
     let deployment = site.deploy_with(&Plan::new(by_team).unwrap(), |settings| {
         (settings.until_end, settings.tables.default) = (false, Some(topic.url().parse().unwrap()));

@@ -66,7 +66,8 @@ fn top_two(totals: &Totals) -> Vec<Row> {
     totals.iter().for_each(|(&(key, window), &sum)| groups.entry((key % 2, window)).or_default().push((-sum, key)));
     let row = |((group, window), mut items): ((u8, Option<i64>), Vec<_>)| {
         items.sort_unstable();
-        let top = Value::from_iter(items.iter().take(2).map(|(sum, key): &(i64, u8)| json!({"key": key, "value": -sum})));
+        let top =
+            Value::from_iter(items.iter().take(2).map(|(sum, key): &(i64, u8)| json!({"key": key, "value": -sum})));
         Row { key: group.to_string(), window: window.map(at), value: top.to_string() }
     };
     groups.into_iter().map(row).collect()
