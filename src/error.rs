@@ -6,7 +6,7 @@ use std::fmt::Display;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a command or a run stopped. No variant holds a secret.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Error {
     /// The topology cannot run as written. Each problem starts with the line that caused it.
@@ -85,6 +85,10 @@ pub enum Error {
     /// Another instance took the deployment over.
     #[error("another instance has taken this deployment over, so this one has stopped writing")]
     Superseded,
+
+    /// Another process of the cluster has gone. Runs start again by themselves once it is back.
+    #[error("{0}")]
+    PeerLost(String),
 
     /// Stored bytes cannot be read.
     #[error("stored data cannot be read: {0}")]

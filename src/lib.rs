@@ -78,7 +78,7 @@ pub use plan::follow::Viewed;
 pub use plan::lookup::ServiceLimits;
 pub use plan::{Parts, Plan, Reference, Row};
 pub use sender::{Delivery, Fate, Sender, SenderBuilder};
-pub use settings::{Bindings, Options, Own, Place, Remote, Settings};
+pub use settings::{Bindings, Cluster, Options, Own, Place, Remote, Settings};
 pub use spout::Start;
 pub use store::Session;
 pub use time::{BadTime, BatchId, Batcher, EventTime, Frontier, RecordTime, Time, Tumbling, Window};

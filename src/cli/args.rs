@@ -11,7 +11,7 @@ use super::offline::OfflineArgs;
 use super::serve::ServeArgs;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
-use crate::settings::{Bindings, Settings, parse_size};
+use crate::settings::{Bindings, Cluster, Settings, parse_size};
 use crate::spout::Start;
 use crate::time::{BadTime, Time, parse_duration};
 
@@ -139,6 +139,12 @@ pub(super) struct Effort {
     /// Worker threads [default: one a core]
     #[arg(long, value_name = "N", env = "SUMMERHOUSE_WORKERS")]
     workers: Option<NonZero<usize>>,
+    /// Where each process of a cluster is. All need the variable SUMMERHOUSE_CLUSTER_SECRET
+    #[arg(long, value_name = "HOST:PORT,…", requires = "process", env = "SUMMERHOUSE_CLUSTER")]
+    cluster: Option<String>,
+    /// Which of them this is, from 0
+    #[arg(long, value_name = "N", requires = "cluster", env = "SUMMERHOUSE_PROCESS")]
+    process: Option<usize>,
     /// Memory for partial sums and cached cells [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, env = "SUMMERHOUSE_CACHE_SIZE")]
     cache_size: Option<usize>,
@@ -194,6 +200,13 @@ impl Args {
             settings.keep_batches = run.keep_batches.unwrap_or(settings.keep_batches);
         }
         if let Command::Run(Run { effort, .. }) | Command::Offline(OfflineArgs { effort, .. }) = &self.command {
+            let secret = std::env::var("SUMMERHOUSE_CLUSTER_SECRET").unwrap_or_default();
+            settings.cluster = effort
+                .cluster
+                .as_ref()
+                .zip(effort.process)
+                .map(|(all, this)| Cluster::new(all, this, &secret))
+                .transpose()?;
             settings.keep_going |= effort.keep_going;
             settings.table_size = effort.table_size.unwrap_or(settings.table_size);
             settings.workers = effort.workers.unwrap_or(settings.workers);

@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use tokio_util::sync::CancellationToken;
 
+use super::crew::{Reach, Source};
 use super::ownership::Ownership;
-use crate::connectors::archive::Archive;
+use crate::connectors::archive::{Archive, ArchiveReader};
 use crate::error::{Error, Result};
-use crate::ledger::{ArchiveMark, Chunk, Head, Segment};
+use crate::ledger::{ArchiveMark, Chunk, Head, Ledger, Segment};
 use crate::retry;
 use crate::settings::Settings;
 use crate::time::Time;
@@ -24,6 +25,16 @@ pub(super) async fn existing(settings: &Settings, head: &Head) -> Result<Option<
     let archive = Archive::open(place, &settings.deployment, mark.id)?;
     retry::within(settings.connect_timeout, || archive.check()).await?;
     Ok(Some(archive))
+}
+
+pub(super) fn source(archive: Archive, ledger: Arc<dyn Ledger>, reach: Reach) -> Source {
+    let runtime = tokio::runtime::Handle::current();
+    Source {
+        open: Box::new(move |waker| {
+            Ok(Box::new(ArchiveReader::new(archive.clone(), Arc::clone(&ledger), &runtime, waker)))
+        }),
+        reach,
+    }
 }
 
 /// Refuses a run that would leave a hole in the archive.

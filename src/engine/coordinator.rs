@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::archiver::{self, Archiver};
 use super::beams::Beams;
 use super::commit::Committer;
-use super::crew::{Assignment, Control, Crew, Epoch, Job, Pass, Summing};
+use super::crew::{Assignment, Control, Crew, Epoch, Job, Order, Pass, Summing, Task};
 use super::cuts::{self, Request, Scheduled};
 use super::following::Following;
 use super::offline::Site;
@@ -64,10 +64,13 @@ impl Coordinator<'_> {
         let mut reading = Reading::new(plan, settings, head);
         let assignments = self.discover(&mut reading, survey?).await?;
 
-        let following =
-            plan.has_followers().then(|| Following::start(self.site, &job.outside, job.beams.clone())).transpose()?;
-        let (to_decide, last_applied) = watch::channel(job.last_epoch);
-        let Crew { control, epochs } = &mut Crew::start(job, settings, assignments)?;
+        let following = plan
+            .has_followers()
+            .then(|| Following::start(self.site, &job.outside, job.task.beams.clone()))
+            .transpose()?;
+        let (to_decide, last_applied) = watch::channel(job.task.last_epoch);
+        let Some(crew) = stop.run_until_cancelled(self.site.start(job, assignments)).await else { return Ok(()) };
+        let Crew { control, epochs, .. } = &mut crew?;
         let ((to_apply, decided), (to_discover, surveys)) = (mpsc::unbounded_channel(), mpsc::channel(1));
         let ((to_cut, cuts), applied) = (mpsc::channel(1), CancellationToken::new());
         let apply = async { self.apply(control, decided, to_decide).await.inspect(|()| applied.cancel()) };
@@ -84,7 +87,7 @@ impl Coordinator<'_> {
         };
         let heed_stop = async {
             stop.cancelled().await;
-            control.stop();
+            control.order(Order::Stop);
             std::future::pending().await
         };
         tokio::select! {
@@ -116,21 +119,22 @@ impl Coordinator<'_> {
             let uncached = Uncached::online(written.batches.last().copied());
             stores.push(Some(Summing {
                 purpose: Purpose::Online { floor },
-                target: target.clone(),
+                table: target.table,
                 base: None,
                 uncached,
             }));
         }
-        Ok(Job {
-            plan: self.site.plan.clone(),
-            outside: self.site.outside(Some(self.tables), Vec::new(), Default::default()).await?,
-            sources: self.spouts.sources(),
+        let Site { plan, settings, .. } = self.site;
+        let task = Task {
             stores,
             beams: self.beams.active(),
             last_epoch: head.epoch,
-            bounded: self.site.settings.until_end || self.spouts.are_finite(),
+            bounded: settings.until_end || self.spouts.are_finite(),
             pass: Pass::Online { archiving: self.archiver.is_some() },
-        })
+            workers: settings.workers.get(),
+            epoch: settings.epoch,
+        };
+        self.site.job(task, self.spouts.sources(plan, settings), self.tables).await
     }
 
     async fn decide(
@@ -157,8 +161,7 @@ impl Coordinator<'_> {
             let Some(mut epoch) = epoch.transpose()? else { return self.open_segment(true).await.map(drop) };
             let onsets = self.beams.onsets(plan, &epoch.report.messages, epoch.number, reading.head())?;
             let (before, advance) = (reading.head().watermark, reading.take_in(&epoch.report)?);
-            control.set_clocks(reading.least_clocks());
-            control.lead_to(reading.lead());
+            control.order(Order::Clocks(reading.least_clocks(), reading.lead()));
             control.pace(&epoch);
             let mut followed = Followed::default();
             if let Some(following) = following {
@@ -171,7 +174,7 @@ impl Coordinator<'_> {
             if followed.backlog || lags {
                 control.hurry();
             } else if epoch.report.finished {
-                control.stop();
+                control.order(Order::Stop);
             }
             epoch.add_to(plan, &mut metrics.detail.lock());
             let (counts, Epoch { number, cells, report, .. }) = (epoch.counts(), epoch);
@@ -224,7 +227,7 @@ impl Coordinator<'_> {
             self.committer.apply(epoch, &outputs).await?;
             self.site.metrics.detail.lock().applies.add(began.elapsed());
             self.site.open_views(&filled).await?;
-            control.note_applied(epoch);
+            control.order(Order::Applied(epoch));
             applied.send_replace(epoch);
         }
         Ok(())

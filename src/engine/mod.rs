@@ -5,6 +5,7 @@
 
 mod archiver;
 mod beams;
+mod cluster;
 mod commit;
 mod coordinator;
 mod crew;
@@ -20,13 +21,14 @@ mod stores;
 mod tables;
 
 pub(crate) use beams::binding;
+pub(crate) use offline::replace_beam;
 pub use offline::{Change, Changes, Covered, Method, Offline, Replaced};
-pub(crate) use offline::{offline, replace_beam};
 
 use tokio_util::sync::CancellationToken;
 
 use self::archiver::Archiver;
 use self::beams::Beams;
+use self::cluster::Command;
 use self::commit::Committer;
 use self::coordinator::Coordinator;
 use self::offline::Site;
@@ -41,6 +43,45 @@ use crate::settings::Settings;
 
 /// Runs `plan` until its input ends or `stop` is cancelled, and commits what it has read by then.
 pub(crate) async fn run(plan: &Plan, settings: &Settings, metrics: &Metrics, stop: &CancellationToken) -> Result<()> {
+    if let Some(all) = settings.cluster.as_ref().filter(|cluster| cluster.process > 0) {
+        let serve = cluster::serve(plan, settings, metrics, all, settings.until_end.then_some(Command::Run));
+        return stop.run_until_cancelled(serve).await.unwrap_or(Ok(()));
+    }
+    let outcome = resuming(|| own(plan, settings, metrics, stop)).await;
+    if settings.until_end && !stop.is_cancelled() {
+        cluster::dismiss(plan, settings, Command::Run, outcome).await
+    } else {
+        outcome
+    }
+}
+
+/// Carries out `request`, and says what became of each store that had something to cover.
+pub(crate) async fn offline(
+    plan: &Plan,
+    settings: &Settings,
+    metrics: &Metrics,
+    request: &Offline,
+) -> Result<Vec<Covered>> {
+    if let Some(all) = settings.cluster.as_ref().filter(|cluster| cluster.process > 0) {
+        return cluster::serve(plan, settings, metrics, all, Some(Command::Offline)).await.map(|()| Vec::new());
+    }
+    let outcome = resuming(|| offline::offline(plan, settings, metrics, request)).await;
+    cluster::dismiss(plan, settings, Command::Offline, outcome).await
+}
+
+/// Starts `work` again whenever it has lost a peer.
+async fn resuming<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -> Result<T> {
+    loop {
+        match work().await {
+            Err(Error::PeerLost(cause)) => tracing::warn!("{cause}; starting again from the ledger"),
+            outcome => return outcome,
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+}
+
+/// Claims the deployment, and runs it as its owner.
+async fn own(plan: &Plan, settings: &Settings, metrics: &Metrics, stop: &CancellationToken) -> Result<()> {
     // Every mistake that can be found beforehand is, so that a running owner is not disturbed.
     let claim = async {
         let spouts = Spouts::open(plan, settings).await?;

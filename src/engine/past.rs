@@ -1,12 +1,13 @@
-//! The stores and the ledger, as operators on other threads read them.
+//! Equips a job, above all with the stores and the ledger as operators on other threads read them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use super::cluster;
+use super::crew::{Assignment, Crew, Job, Source, Summing, Task};
 use super::offline::Site;
-use super::stores::Target;
 use super::tables::Tables;
 use crate::client::Totals;
 use crate::codec::{Cell, Cells};
@@ -15,15 +16,39 @@ use crate::error::{Error, Result};
 use crate::ledger::{Entry, Ledger};
 use crate::plan::{Outside, Past};
 use crate::retry::{self, Waiter};
-use crate::store::{Bookmark, Page};
+use crate::store::{Bookmark, Page, Store, Table};
+
+/// By store.
+type Scratch = BTreeMap<usize, (Arc<dyn Store>, Table)>;
 
 impl Site<'_> {
+    pub(super) async fn job(&self, task: Task, sources: Vec<Source>, tables: &Tables) -> Result<Job> {
+        let places: Vec<_> = self.stores.places.iter().map(|(_, place)| Arc::clone(place)).collect();
+        let own = |(store, summing): (usize, &Option<Summing>)| {
+            Some((store, (Arc::clone(&places[store]), summing.as_ref()?.table)))
+        };
+        let scratch = task.stores.iter().enumerate().filter(|_| !task.is_online()).filter_map(own).collect();
+        let outside = self.outside(Some(tables), task.unused_lookups(self.plan), scratch).await?;
+        Ok(Job { task, plan: self.plan.clone(), outside, sources, places })
+    }
+
+    /// Sets the workers of all processes to `job`.
+    pub(super) async fn start(&self, job: Job, assignments: Vec<Assignment>) -> Result<Crew> {
+        let team = match self.settings.cluster.as_ref().filter(|cluster| cluster.addresses.len() > 1) {
+            Some(all) => {
+                Some(cluster::gather(self.settings, all, self.head().await?.ledger, &job, &assignments).await?)
+            }
+            None => None,
+        };
+        Crew::start(job, self.settings, team).inspect(|crew| crew.deal(assignments))
+    }
+
     /// In an offline run, joins keep their events in `scratch` tables.
     pub(super) async fn outside(
         &self,
         tables: Option<&Tables>,
         unused: Vec<usize>,
-        scratch: BTreeMap<usize, Target>,
+        scratch: Scratch,
     ) -> Result<Outside> {
         let (plan, waiter, mut totals) = (self.plan, Waiter::new(CancellationToken::new()), BTreeMap::new());
         let used: Vec<usize> = (0..plan.lookups.len()).filter(|lookup| !unused.contains(lookup)).collect();
@@ -55,7 +80,7 @@ struct Applied {
     waiter: Waiter,
     ledger: Arc<dyn Ledger>,
     totals: BTreeMap<usize, Arc<Totals>>,
-    scratch: BTreeMap<usize, Target>,
+    scratch: Scratch,
 }
 
 impl Applied {
@@ -76,8 +101,8 @@ impl Applied {
 impl Past for Applied {
     fn load(&self, store: usize, wanted: Cells) -> Result<Cells> {
         match self.scratch.get(&store) {
-            Some(target) => self.ask((target.clone(), Arc::new(wanted)), |(target, wanted)| async move {
-                target.store.load(target.table, wanted).await
+            Some(target) => self.ask((target.clone(), Arc::new(wanted)), |((place, table), wanted)| async move {
+                place.load(table, wanted).await
             }),
             None => {
                 self.ask((self.totals(store)?, wanted), |(totals, wanted)| async move { totals.load(&wanted).await })

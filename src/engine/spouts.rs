@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::crew::OpenReader;
+use super::crew::{Reach, Source};
 use crate::codec::Framing;
 use crate::connectors;
 use crate::error::{Error, Result};
@@ -64,9 +64,18 @@ pub(super) async fn survey(spout: &Arc<dyn Spout>, known: Vec<Partition>, start:
     retry::forever(survey).await
 }
 
-pub(super) fn source(spout: &Arc<dyn Spout>) -> OpenReader {
+pub(super) fn source(spout: &Arc<dyn Spout>, reach: Reach) -> Source {
     let spout = Arc::clone(spout);
-    Box::new(move |waker| spout.reader(waker))
+    Source { open: Box::new(move |waker| spout.reader(waker)), reach }
+}
+
+/// Only a topic is sure to be the same from every machine.
+pub(super) fn reach(plan: &Plan, settings: &Settings, spout: usize) -> Reach {
+    if matches!(settings.spouts.get(&plan.spouts[spout].name), Some(Place::Kafka(_))) {
+        Reach::Spout(spout)
+    } else {
+        Reach::Leader
+    }
 }
 
 /// In the plan's order, each with its name.
@@ -84,8 +93,8 @@ impl Spouts {
         Ok(Self(spouts))
     }
 
-    pub(super) fn sources(&self) -> Vec<OpenReader> {
-        self.0.iter().map(|(_, spout)| source(spout)).collect()
+    pub(super) fn sources(&self, plan: &Plan, settings: &Settings) -> Vec<Source> {
+        self.0.iter().enumerate().map(|(index, (_, spout))| source(spout, reach(plan, settings, index))).collect()
     }
 
     /// Each spout's partitions. `start` holds only for a spout that `head` has never seen.

@@ -38,7 +38,7 @@ pub(super) fn new<V: Value>(store: &StorePlan, uncached: Uncached) -> Box<dyn Ca
 }
 
 /// Which cells may be in the store without being in the cache. For all others a read is skipped.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Uncached {
     /// Any cell up to this batch.
     through: BatchId,

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::time::{BatchId, Batcher, Frontier, Time, Window};
 
 /// What a store's pairs are summed for.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, serde::Deserialize)]
 pub(crate) enum Purpose {
     /// For online cells, none of them below `floor`. A pair that belongs there joins the floor's
     /// batch or, in a store with file history, is too late.

@@ -1,8 +1,10 @@
 //! Where a topology reads and writes, and how hard it works. Uses `time`, `spout` and `error`.
 
+mod cluster;
 mod file;
 mod place;
 
+pub use cluster::Cluster;
 pub(crate) use file::read_text;
 pub use place::{Options, Own, Place, Remote};
 pub(crate) use place::{read_secret, take_flag, take_login};
@@ -88,6 +90,8 @@ pub struct Settings {
     pub cassandra: Options,
     /// Options for every Druid place.
     pub druid: Options,
+    /// The processes that runs are spread over, if there are several.
+    pub cluster: Option<Cluster>,
     /// How many worker threads run. By default one a core.
     pub workers: NonZero<usize>,
     /// How often results are committed when there is no backlog.
@@ -120,6 +124,7 @@ impl Settings {
             beams: Bindings::default(),
             ledger: None,
             archive: None,
+            cluster: None,
             schema_registry: None,
             tables: Bindings::default(),
             table_size: 1 << 30,

@@ -88,7 +88,6 @@ impl From<String> for Undecoded {
 
 /// A format's time function for events that have no time of their own, such as a table's rows.
 ///
-/// For a type that borrows, write `|_: &Row| RecordTime`: this function's type would hold the borrow's lifetime.
 pub fn untimed<T>() -> impl Fn(&T) -> RecordTime + Copy + Send + Sync + 'static {
     |_| RecordTime
 }

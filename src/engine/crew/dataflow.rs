@@ -26,6 +26,7 @@ pub(super) struct Parcel {
     /// By store.
     pub partials: Vec<Cells>,
     /// Only in the parcel that a worker sends to itself.
+    #[serde(with = "enveloped")]
     pub report: Option<Report>,
 }
 
@@ -34,14 +35,30 @@ pub(super) struct Parcel {
 struct Share {
     cells: Vec<Cells>,
     summed: Vec<Summed>,
+    #[serde(with = "enveloped")]
     report: Option<Report>,
+}
+
+/// Between processes timely uses bincode, which cannot read a `Time`.
+mod enveloped {
+    use serde::{Deserializer, Serializer, de, ser};
+
+    use super::Report;
+
+    pub(super) fn serialize<S: Serializer>(report: &Option<Report>, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&rmp_serde::to_vec(report).map_err(ser::Error::custom)?)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Report>, D::Error> {
+        rmp_serde::from_slice(&serde_bytes::deserialize::<Vec<u8>, _>(deserializer)?).map_err(de::Error::custom)
+    }
 }
 
 pub(super) type Input = InputHandle<u64, CapacityContainerBuilder<Vec<Parcel>>>;
 
 /// Builds the dataflow. `closed` follows the last epoch that any worker is known to have closed.
 pub(super) fn build(worker: &mut Worker, shared: &Arc<Shared>, outbox: &Outbox, closed: Rc<Cell<u64>>) -> Input {
-    let mut input = Input::new();
+    let (mut input, peers) = (Input::new(), worker.peers());
     worker.dataflow(|scope| {
         let (mut summer, failures) = (Summer::new(shared), outbox.clone());
         let to_owner = Exchange::new(|parcel: &Parcel| parcel.to as u64);
@@ -74,7 +91,10 @@ pub(super) fn build(worker: &mut Worker, shared: &Arc<Shared>, outbox: &Outbox, 
                     waiting.entry(*epoch).or_default().append(shares);
                 }
             });
-            while let Some(entry) = waiting.first_entry().filter(|entry| !frontier.less_equal(entry.key())) {
+            // A summer that has failed gives no share. Its process says why, and nothing later is delivered.
+            while let Some(entry) =
+                waiting.first_entry().filter(|it| !frontier.less_equal(it.key()) && it.get().len() == peers)
+            {
                 let (number, shares) = entry.remove_entry();
                 let cells = vec![Vec::new(); plan.stores.len()];
                 let mut epoch = Epoch { number, cells, report: Report::new(&plan) };

@@ -35,11 +35,11 @@ pub(super) struct Intake<'j> {
 impl<'j> Intake<'j> {
     pub(super) fn new(job: &'j Job, waker: Waker) -> Self {
         let mut pipeline = Pipeline::new(&job.plan, &job.outside);
-        pipeline.replaying = matches!(job.pass, Pass::Offline { .. });
-        for (store, summing) in job.stores.iter().enumerate() {
+        pipeline.replaying = matches!(job.task.pass, Pass::Offline { .. });
+        for (store, summing) in job.task.stores.iter().enumerate() {
             pipeline.set_purpose(store, summing.as_ref().map_or(Purpose::NONE, |summing| summing.purpose.clone()));
         }
-        job.beams.iter().enumerate().for_each(|(beam, active)| pipeline.set_active(beam, *active));
+        job.task.beams.iter().enumerate().for_each(|(beam, active)| pipeline.set_active(beam, *active));
         let report = Report::new(&job.plan);
         Self { job, waker, sources: Vec::new(), pipeline, report, open_bytes: 0, report_bytes: 0, any_succeeded: false }
     }
@@ -49,7 +49,7 @@ impl<'j> Intake<'j> {
         let source = match self.sources.iter().position(|source| source.id == id) {
             Some(index) => &mut self.sources[index],
             None => {
-                let reader = self.job.sources[assignment.source](self.waker.clone())?;
+                let reader = (self.job.sources[assignment.source].open)(self.waker.clone())?;
                 self.sources.push_mut(Source { id, reader, tracks: Vec::new() })
             }
         };
@@ -79,7 +79,7 @@ impl<'j> Intake<'j> {
             let dead_letters = (report.dead_letters.len() - letters) as u64;
             report.tallies[*spout] += Tally { records, dead_letters };
             self.any_succeeded |= records > dead_letters;
-            if let Pass::Online { archiving: true } = job.pass {
+            if let Pass::Online { archiving: true } = job.task.pass {
                 for (slot, track) in tracks.iter_mut().enumerate() {
                     recorded += track.pack(reader.position(slot).0, report)?;
                 }
@@ -115,7 +115,7 @@ impl<'j> Intake<'j> {
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        self.job.bounded && self.partitions().all(|(_, (_, pace))| pace == Pace::Finished)
+        self.job.task.bounded && self.partitions().all(|(_, (_, pace))| pace == Pace::Finished)
     }
 
     pub(super) fn has_news(&self, lead: Time) -> bool {

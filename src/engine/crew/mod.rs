@@ -3,69 +3,29 @@
 mod control;
 mod dataflow;
 mod intake;
+mod job;
 mod parked;
 mod report;
 mod summer;
 mod track;
 mod worker;
 
-pub(super) use control::Control;
+pub(super) use control::{Control, Order};
+pub(super) use job::{Job, Pass, Reach, Source, Summing, Task};
 pub(super) use report::{Assignment, LeastClocks, Progress, Report};
 
 use std::sync::Arc;
-use std::task::Waker;
 
+use timely::worker::Worker;
 use tokio::sync::mpsc;
 
-use super::stores::Target;
+use super::cluster::Team;
 use crate::codec::Cells;
 use crate::error::{Error, Result};
 use crate::metrics::{Counts, Detail};
-use crate::plan::{Outside, Plan, Purpose, Uncached};
+use crate::plan::Plan;
 use crate::settings::Settings;
-use crate::spout::Reader;
-use crate::store::Table;
-use crate::time::Batcher;
-
-/// Makes one worker's reader.
-pub(super) type OpenReader = Box<dyn Fn(Waker) -> Result<Box<dyn Reader>> + Send + Sync>;
-
-/// What the workers are to do.
-pub(super) struct Job {
-    pub plan: Plan,
-    pub outside: Outside,
-    /// What assignments are read from.
-    pub sources: Vec<OpenReader>,
-    /// In the plan's order. A store without one is passed by.
-    pub stores: Vec<Option<Summing>>,
-    /// Which beams' messages are made.
-    pub beams: Vec<bool>,
-    pub last_epoch: u64,
-    /// Whether the input ends.
-    pub bounded: bool,
-    pub pass: Pass,
-}
-
-/// Which time round the records are read.
-pub(super) enum Pass {
-    Online {
-        archiving: bool,
-    },
-    /// With a `batcher`, the batches that have events are reported.
-    Offline {
-        batcher: Option<Batcher>,
-    },
-}
-
-/// How one store is summed.
-pub(super) struct Summing {
-    pub purpose: Purpose,
-    /// Where the job's own cells are written.
-    pub target: Target,
-    /// Where a cell's earlier value lies if the job has not written it.
-    pub base: Option<Table>,
-    pub uncached: Uncached,
-}
+use crate::time::Time;
 
 /// All that the workers made of one epoch.
 #[derive(Default)]
@@ -73,7 +33,6 @@ pub(super) struct Epoch {
     pub number: u64,
     /// For each store, the new values of the cells that changed.
     pub cells: Vec<Vec<Cells>>,
-
     pub report: Report,
 }
 
@@ -114,27 +73,30 @@ pub(super) struct Crew {
     pub control: Arc<Control>,
     /// Ends once the workers have stopped. They close only a few epochs beyond the last applied.
     pub epochs: mpsc::UnboundedReceiver<Result<Epoch>>,
+    _team: Option<Team>,
 }
 
 impl Crew {
-    pub(super) fn start(job: Job, settings: &Settings, assignments: Vec<Assignment>) -> Result<Self> {
-        let workers = settings.workers.get();
-        let control = Arc::new(Control::new(workers, &job));
-        control.set_clocks(LeastClocks::of(assignments.iter().map(|it| (it.clock.max(it.floor), it.position))));
-        control.assign(assignments);
+    /// Starts this process's workers. They wait for their assignments.
+    pub(super) fn start(job: Job, settings: &Settings, mut team: Option<Team>) -> Result<Self> {
+        let (workers, control) = (job.task.workers, Arc::new(Control::new(&job, team.as_ref())));
         let (outbox, epochs) = mpsc::unbounded_channel();
-
-        let shared = worker::Shared {
-            job,
-            control: Arc::clone(&control),
-
-            epoch: settings.epoch,
-            budget: settings.cache_size / workers / 3,
+        let shared = worker::Shared { job, control: Arc::clone(&control), budget: settings.cache_size / workers / 3 };
+        let (shared, to_workers, of_peers) = (Arc::new(shared), outbox.clone(), outbox.downgrade());
+        let work = move |worker: &mut Worker| worker::run(worker, &shared, &to_workers);
+        let threads = match &mut team {
+            Some(team) => {
+                let ((builders, guard), mut failures) = (team.allocators(workers)?, team.failures.take());
+                tokio::spawn(async move {
+                    let failure = failures.as_mut()?.recv().await?;
+                    of_peers.upgrade()?.send(Err(failure)).ok()
+                });
+                timely::execute::execute_from(builders, guard, timely::WorkerConfig::default(), work)
+            }
+            None if workers == 1 => timely::execute(timely::Config::thread(), work),
+            None => timely::execute(timely::Config::process(workers), work),
         };
-        let (shared, to_workers) = (Arc::new(shared), outbox.clone());
-        let config = if workers == 1 { timely::Config::thread() } else { timely::Config::process(workers) };
-        let threads =
-            timely::execute(config, move |worker| worker::run(worker, &shared, &to_workers)).map_err(Error::Worker)?;
+        let threads = threads.map_err(Error::Worker)?;
         // Joining blocks, and the channel must stay open until the last worker is done.
         let join = move || {
             for failure in threads.join().into_iter().filter_map(Result::err) {
@@ -142,7 +104,14 @@ impl Crew {
             }
         };
         std::thread::Builder::new().name("crew".into()).spawn(join).map_err(Error::worker)?;
-        Ok(Self { control, epochs })
+        Ok(Self { control, epochs, _team: team })
+    }
+
+    /// Gives the workers their first partitions.
+    pub(super) fn deal(&self, assignments: Vec<Assignment>) {
+        let clocks = LeastClocks::of(assignments.iter().map(|it| (it.clock.max(it.floor), it.position)));
+        self.control.order(Order::Clocks(clocks, Time::MIN));
+        self.control.assign(assignments);
     }
 }
 

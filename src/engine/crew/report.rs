@@ -103,7 +103,7 @@ impl Report {
 }
 
 /// The two least committed clocks, each with its position number.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(in crate::engine) struct LeastClocks(pub [(Time, usize); 2]);
 
 impl LeastClocks {

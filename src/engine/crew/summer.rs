@@ -25,7 +25,7 @@ impl Summer {
         let cache = |(store, summing): (&StorePlan, &Option<Summing>)| {
             store.cache(summing.as_ref().map_or(Uncached::online(None), |summing| summing.uncached.clone()))
         };
-        let caches = shared.job.plan.stores.iter().zip(&shared.job.stores).map(cache).collect();
+        let caches = shared.job.plan.stores.iter().zip(&shared.job.task.stores).map(cache).collect();
         Self { shared: Arc::clone(shared), caches, aged_at: 0, has_evicted: false }
     }
 
@@ -57,11 +57,11 @@ impl Summer {
     /// What the stores have of the `missing` cells, with a job's own writes ahead of its base.
     fn load(&self, missing: Vec<Cells>) -> Result<Vec<(usize, Cells)>> {
         let mut loads = Vec::new();
-        for (index, (summing, wanted)) in self.shared.job.stores.iter().zip(missing).enumerate() {
-            let Some(Summing { target, base, .. }) = summing.as_ref().filter(|_| !wanted.is_empty()) else { continue };
-            let (wanted, own) = (Arc::new(wanted), Some(target.table).filter(|_| base.is_none() || self.has_evicted));
+        for (index, (summing, wanted)) in self.shared.job.task.stores.iter().zip(missing).enumerate() {
+            let Some(Summing { table, base, .. }) = summing.as_ref().filter(|_| !wanted.is_empty()) else { continue };
+            let (wanted, own) = (Arc::new(wanted), Some(*table).filter(|_| base.is_none() || self.has_evicted));
             for table in own.into_iter().chain(*base) {
-                let (store, wanted) = (Arc::clone(&target.store), Arc::clone(&wanted));
+                let (store, wanted) = (Arc::clone(&self.shared.job.places[index]), Arc::clone(&wanted));
                 loads
                     .push(async move { Ok((index, retry::forever(|| store.load(table, Arc::clone(&wanted))).await?)) });
             }

@@ -34,9 +34,10 @@ impl Track {
             records,
             clock,
             // A run begins with a boundary, since it may have a store that the last one lacked.
-            next_batch: if let Pass::Online { .. } = job.pass { Time::MIN } else { Time::MAX },
+            next_batch: if let Pass::Online { .. } = job.task.pass { Time::MIN } else { Time::MAX },
             skip: skip.into_iter().peekable(),
-            recorder: matches!(job.pass, Pass::Online { archiving: true }).then(|| Recorder::new(position, committed)),
+            recorder: matches!(job.task.pass, Pass::Online { archiving: true })
+                .then(|| Recorder::new(position, committed)),
         };
         track.raise(floor, offset, job, report);
         track
@@ -68,7 +69,7 @@ impl Track {
             let context = pipeline.context();
             if let Some(recorder) = &mut self.recorder {
                 recorder.add(record, context.now, context.time);
-            } else if let Pass::Offline { batcher: Some(batcher) } = &job.pass
+            } else if let Pass::Offline { batcher: Some(batcher) } = &job.task.pass
                 && context.time != Time::UNKNOWN
             {
                 report.batches.insert(batcher.batch_of(context.time));

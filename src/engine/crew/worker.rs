@@ -11,7 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::dataflow::{self, Input, Parcel};
 use super::intake::Intake;
-use super::{Control, Epoch, Job, Pass, Report};
+use super::{Control, Epoch, Job, Report};
 use crate::codec::Cells;
 use crate::error::{Error, Result};
 use crate::metrics::Summed;
@@ -28,7 +28,6 @@ pub(super) struct Shared {
     pub job: Job,
     pub control: Arc<Control>,
 
-    pub epoch: Duration,
     /// One worker's bytes for its partial sums, and for each generation of its caches.
     pub budget: usize,
 }
@@ -60,8 +59,11 @@ pub(super) fn run(worker: &mut Worker, shared: &Arc<Shared>, sender: &UnboundedS
     let control = &shared.control;
     let (outbox, closed) = (Outbox(sender.clone(), Arc::clone(control)), Rc::new(Cell::new(0)));
     let mut input = dataflow::build(worker, shared, &outbox, Rc::clone(&closed));
-    input.advance_to(shared.job.last_epoch + 1);
+    input.advance_to(shared.job.task.last_epoch + 1);
     let mut intake = Intake::new(&shared.job, control.enlist());
+    while !control.has_dealt() && !control.aborted.is_cancelled() {
+        worker.step_or_park(Some(POLL_EVERY));
+    }
     outbox.guard(|| read(worker, shared, &mut intake, &mut input, &closed));
     drop(input);
     while !control.aborted.is_cancelled() && worker.step_or_park(None) {}
@@ -93,15 +95,15 @@ fn read(
 
         let age = opened.elapsed();
         let ripe = || {
-            age >= control.pause().min(shared.epoch * LONGEST_PAUSE)
-                && age >= shared.epoch * if intake.wants_longer_epoch() { STRETCH } else { 1 }
+            age >= control.pause().min(shared.job.task.epoch * LONGEST_PAUSE)
+                && age >= shared.job.task.epoch * if intake.wants_longer_epoch() { STRETCH } else { 1 }
         };
         let due = stopping
             || full
             || last_to_finish
             || closed.get() >= epoch
             || control.is_awaited(epoch)
-            || (age >= shared.epoch && ripe() && intake.has_news(control.lead()));
+            || (age >= shared.job.task.epoch && ripe() && intake.has_news(control.lead()));
         if due && control.may_close(epoch) {
             close(worker, shared, intake, input)?;
             if stopping {
@@ -112,7 +114,7 @@ fn read(
         } else if busy {
             worker.step();
         } else {
-            let until_ripe = shared.epoch.checked_sub(age).unwrap_or(POLL_EVERY);
+            let until_ripe = shared.job.task.epoch.checked_sub(age).unwrap_or(POLL_EVERY);
             worker.step_or_park(Some(until_ripe.min(POLL_EVERY)));
         }
     }
@@ -126,7 +128,7 @@ fn close(worker: &Worker, shared: &Shared, intake: &mut Intake<'_>, input: &mut 
     for store in 0..plan.stores.len() {
         let mut parts = vec![Cells::default(); worker.peers()];
         summed.push(Summed { pairs: intake.pipeline.drain(store, &mut parts)?, ..Summed::default() });
-        let followed = matches!(shared.job.pass, Pass::Online { .. }) && plan.is_followed(store);
+        let followed = shared.job.task.is_online() && plan.is_followed(store);
         deltas.push(if followed { parts.clone() } else { Vec::new() });
         parcels.iter_mut().zip(parts).for_each(|(parcel, part)| parcel.partials.push(part));
     }

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use super::attempt::Attempt;
 use super::recompute::{self, Input};
 use super::{Offline, Site};
-use crate::engine::crew::Assignment;
+use crate::engine::crew::{Assignment, Reach};
 use crate::engine::spouts;
 use crate::error::{Error, Result};
 use crate::ledger::{DeadLetter, Letters};
@@ -43,7 +43,7 @@ pub(super) async fn recompute(site: &Site<'_>, attempts: &[Attempt<'_>], request
                 skip: Vec::new(),
             });
         }
-        input.sources.push(spouts::source(&files));
+        input.sources.push(spouts::source(&files, Reach::Leader));
     }
 
     // A line that has no time is met again by every run over its file.

@@ -35,8 +35,7 @@ use crate::settings::Settings;
 /// How long a run waits before it looks again whether a rebuild has ended.
 const YIELD_FOR: Duration = Duration::from_millis(200);
 
-/// Carries out `request`, and says what became of each store that had something to cover.
-pub(crate) async fn offline(
+pub(super) async fn offline(
     plan: &Plan,
     settings: &Settings,
     metrics: &Metrics,

@@ -1,13 +1,12 @@
 //! Runs the topology over bounded input.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use super::Site;
 use super::attempt::Attempt;
-use crate::engine::crew::{Assignment, Crew, Epoch, Job, OpenReader, Pass, Progress, Summing};
+use crate::engine::crew::{Assignment, Crew, Epoch, Order, Pass, Progress, Source, Summing, Task};
 use crate::engine::guard::Guards;
-use crate::engine::stores::Target;
+
 use crate::engine::tables::Tables;
 use crate::error::Result;
 use crate::ledger::DeadLetter;
@@ -16,7 +15,7 @@ use crate::time::{BatchId, Batcher, Time};
 
 /// What a pass reads. An assignment's position is its own place in the list.
 pub(super) struct Input {
-    pub sources: Vec<OpenReader>,
+    pub sources: Vec<Source>,
     pub assignments: Vec<Assignment>,
     /// For file history, the store's batcher and the event times that count.
     pub history: Option<(Batcher, std::ops::Range<Time>)>,
@@ -41,11 +40,7 @@ pub(super) async fn run(
     let times = input.history.clone().map(|(_, times)| times);
     let summing = |attempt: &Attempt<'_>| Summing {
         purpose: Purpose::Snapshot { times: times.clone() },
-        target: Target {
-            name: attempt.plan().name.clone(),
-            store: Arc::clone(&site.stores.places[attempt.range.store].1),
-            table: attempt.table,
-        },
+        table: attempt.table,
         base: attempt.inherited.as_ref().map(|snapshot| snapshot.base),
         uncached: Uncached::totals(attempt.inherited.as_ref().map(|snapshot| snapshot.last_window)),
     };
@@ -79,26 +74,22 @@ pub(super) async fn pass<F: Future<Output = Result<()>>>(
     keep: impl Fn(Epoch) -> F,
 ) -> Result<Read> {
     let (plan, pass) = (site.plan, Pass::Offline { batcher: history.map(|(batcher, _)| batcher) });
-    let summed = || plan.stores.iter().zip(&stores).filter(|(_, summing)| summing.is_some()).map(|(store, _)| store);
-    summed().try_for_each(|store| store.check_order(assignments.len(), "use --fold"))?;
-    let written = plan.beams.iter().zip(&beams).filter(|(_, active)| **active).flat_map(|(beam, _)| &beam.lookups);
-    let used: Vec<usize> = summed().flat_map(|store| &store.lookups).chain(written).copied().collect();
-    let unused: Vec<usize> = (0..plan.lookups.len()).filter(|lookup| !used.contains(lookup)).collect();
-    let scratch =
-        plan.looked_up(&used).filter_map(|store| Some((store, stores[store].as_ref()?.target.clone()))).collect();
-    let tables = Tables::load(plan, site.settings, &unused, false).await?;
-    let outside = site.outside(Some(&tables), unused, scratch).await?;
-    let job = Job { plan: plan.clone(), outside, sources, stores, beams, last_epoch: 0, bounded: true, pass };
+    let mut summed = plan.stores.iter().zip(&stores).filter(|(_, summing)| summing.is_some());
+    summed.try_for_each(|(store, _)| store.check_order(assignments.len(), "use --fold"))?;
+    let (workers, epoch) = (site.settings.workers.get(), site.settings.epoch);
+    let task = Task { stores, beams, last_epoch: 0, bounded: true, pass, workers, epoch };
+    let tables = Tables::load(plan, site.settings, &task.unused_lookups(plan), false).await?;
+    let job = site.job(task, sources, &tables).await?;
     let mut offsets: Vec<u64> = assignments.iter().map(|it| it.partition.offset).collect();
     let left = |it: &Assignment| it.until.filter(|until| *until != u64::MAX).map(|until| until - it.partition.offset);
     let mut lag: Option<u64> = assignments.iter().map(left).sum();
     site.metrics.set_lag(lag);
     let (mut read, mut guards) = (Read::default(), Guards::new(site.plan, site.settings, &BTreeMap::new()));
-    let Crew { control, epochs } = &mut Crew::start(job, site.settings, assignments)?;
+    let Crew { control, epochs, .. } = &mut site.start(job, assignments).await?;
     while let Some(mut epoch) = epochs.recv().await.transpose()? {
         guards.check(&epoch.report)?;
         if epoch.report.finished {
-            control.stop();
+            control.order(Order::Stop);
         }
         let (number, counts, mut advance) = (epoch.number, epoch.counts(), 0);
         for progress in epoch.report.progress.drain(..) {
@@ -108,7 +99,7 @@ pub(super) async fn pass<F: Future<Output = Result<()>>>(
         }
         read.batches.append(&mut epoch.report.batches);
         keep(epoch).await?;
-        control.note_applied(number);
+        control.order(Order::Applied(number));
         lag = lag.map(|lag| lag.saturating_sub(advance));
         site.metrics.count(counts, advance, lag);
     }

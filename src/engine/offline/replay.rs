@@ -11,11 +11,12 @@ use super::Site;
 use super::attempt::Attempt;
 use super::recompute::{self, Input, Read};
 use crate::connectors::archive::ArchiveReader;
-use crate::engine::crew::{Assignment, OpenReader};
+use crate::engine::crew::{Assignment, Reach};
 use crate::engine::{archiver, spouts};
 use crate::error::{Error, Result};
 use crate::ledger::{Head, Letters};
 use crate::retry;
+use crate::settings::Place;
 use crate::spout::{Partition, Spout, Start};
 use crate::store::Mark;
 use crate::time::Time;
@@ -50,11 +51,8 @@ pub(super) async fn input(
     let mut input = Input { sources: Vec::new(), assignments: Vec::new(), history: None };
     let archive = archiver::existing(site.settings, head).await?.zip(head.archive.as_ref());
     if let Some((archive, _)) = archive.clone() {
-        let (ledger, runtime) = (Arc::clone(site.ledger()), tokio::runtime::Handle::current());
-        let open: OpenReader = Box::new(move |waker| {
-            Ok(Box::new(ArchiveReader::new(archive.clone(), Arc::clone(&ledger), &runtime, waker)))
-        });
-        input.sources.push(open);
+        let reach = if matches!(site.settings.archive, Some(Place::S3(_))) { Reach::Archive } else { Reach::Leader };
+        input.sources.push(archiver::source(archive, Arc::clone(site.ledger()), reach));
     }
     let (mut opened, mut ends) = (BTreeMap::<usize, (usize, Arc<dyn Spout>)>::new(), Vec::new());
     for (position, (at, &(start, end))) in
@@ -69,7 +67,7 @@ pub(super) async fn input(
                 Entry::Occupied(known) => known.get().clone(),
                 Entry::Vacant(new) => {
                     let reader = open_spout(site, head, spout).await?;
-                    input.sources.push(spouts::source(&reader));
+                    input.sources.push(spouts::source(&reader, spouts::reach(site.plan, site.settings, spout)));
                     new.insert((input.sources.len() - 1, reader)).clone()
                 }
             };

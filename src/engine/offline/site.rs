@@ -66,7 +66,7 @@ impl<'s> Site<'s> {
         Ok(retry::forever(|| Head::read(&**self.ledger(), Certainty::Acknowledged)).await?.map(|head| head.value))
     }
 
-    pub(super) async fn head(&self) -> Result<Head> {
+    pub(in crate::engine) async fn head(&self) -> Result<Head> {
         self.find_head().await?.ok_or_else(|| connectors::never_run(&self.settings.deployment, &self.ledger_place))
     }
 

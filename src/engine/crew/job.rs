@@ -1,0 +1,94 @@
+//! What a crew is to do.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::plan::{Outside, Plan, Purpose, Uncached};
+use crate::spout::Reader;
+use crate::store::{Store, Table};
+use crate::time::Batcher;
+
+/// A task, and one process's means to do it.
+pub(in crate::engine) struct Job {
+    pub task: Task,
+    pub plan: Plan,
+    pub outside: Outside,
+    /// What assignments are read from.
+    pub sources: Vec<Source>,
+    /// By store.
+    pub places: Vec<Arc<dyn Store>>,
+}
+
+/// What is the same for every process.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::engine) struct Task {
+    /// In the plan's order. A store without one is passed by.
+    pub stores: Vec<Option<Summing>>,
+    /// Which beams' messages are made.
+    pub beams: Vec<bool>,
+    pub last_epoch: u64,
+    /// Whether the input ends.
+    pub bounded: bool,
+    pub pass: Pass,
+    /// On each process.
+    pub workers: usize,
+    pub epoch: Duration,
+}
+
+impl Task {
+    /// The lookups that lead to nothing that an offline pass makes.
+    pub(in crate::engine) fn unused_lookups(&self, plan: &Plan) -> Vec<usize> {
+        let summed = plan.stores.iter().zip(&self.stores).filter(|(_, summing)| summing.is_some());
+        let written = plan.beams.iter().zip(&self.beams).filter(|(_, active)| **active);
+        let used: Vec<&usize> =
+            summed.flat_map(|(store, _)| &store.lookups).chain(written.flat_map(|(beam, _)| &beam.lookups)).collect();
+        (0..plan.lookups.len()).filter(|lookup| !self.is_online() && !used.contains(&lookup)).collect()
+    }
+
+    pub(in crate::engine) fn is_online(&self) -> bool {
+        matches!(self.pass, Pass::Online { .. })
+    }
+}
+
+/// Which time round the records are read.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::engine) enum Pass {
+    Online {
+        archiving: bool,
+    },
+    /// With a `batcher`, the batches that have events are reported.
+    Offline {
+        batcher: Option<Batcher>,
+    },
+}
+
+/// How one store is summed.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::engine) struct Summing {
+    pub purpose: Purpose,
+    /// Where the job's own cells are written.
+    pub table: Table,
+    /// Where a cell's earlier value lies if the job has not written it.
+    pub base: Option<Table>,
+    pub uncached: Uncached,
+}
+
+pub(in crate::engine) struct Source {
+    /// Makes one worker's reader.
+    pub open: Box<dyn Fn(Waker) -> Result<Box<dyn Reader>> + Send + Sync>,
+    pub reach: Reach,
+}
+
+/// How other processes get to a source.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(in crate::engine) enum Reach {
+    /// They do not: it may be on the leader's machine alone.
+    Leader,
+    /// As the spout at this place in the plan.
+    Spout(usize),
+    Archive,
+}
