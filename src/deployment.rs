@@ -119,6 +119,10 @@ impl Deployment {
         engine::replace_beam(&self.plan, &self.settings, &self.metrics, beam, times).boxed().await
     }
 
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     pub(crate) fn plan(&self) -> &Plan {
         &self.plan
     }
@@ -233,7 +237,7 @@ impl Deployment {
         self.databases.open_store(&self.settings.place_of_store(name), &self.settings, Access::Existing).await
     }
 
-    async fn head(&self) -> Result<(Database, Head)> {
+    pub(crate) async fn head(&self) -> Result<(Database, Head)> {
         let place = self.settings.place_of_ledger(self.plan.stores.iter().map(|store| store.name.as_str()))?;
         let database = self.databases.open(&place, &self.settings, Access::Existing).await?;
         let head = Head::read(&*database.ledger, Certainty::Acknowledged).await?;

@@ -28,6 +28,7 @@ mod cli;
 pub mod testing;
 
 mod deployment;
+mod repair;
 mod sender;
 
 mod topology;
@@ -71,8 +72,9 @@ pub use codec::format::*;
 pub use connectors::druid;
 pub use deployment::Deployment;
 pub use engine::{Change, Changes, Covered, Method, Offline, Replaced};
+pub use engine::{Erased, Remains};
 pub use error::{Error, Result};
-pub use ledger::DeadLetter;
+pub use ledger::{DeadLetter, Gap, LetterId, Verdict};
 pub use metrics::{Figure, Metrics};
 pub use plan::follow::Viewed;
 pub use plan::lookup::ServiceLimits;

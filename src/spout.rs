@@ -69,7 +69,7 @@ impl<'a> Record<'a> {
 }
 
 /// A copy of an envelope.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct OwnedEnvelope {
     pub key: Option<Vec<u8>>,
     pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,

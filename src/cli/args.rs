@@ -101,8 +101,17 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Print the records that could not be counted
-    DeadLetters,
+    /// Print the records that could not be counted, or retry or discard them
+    DeadLetters(super::repair::LettersArgs),
+    /// Erase keys from a store for good, and list where their raw records may still lie
+    Forget {
+        store: String,
+        /// JSON, or a bare string
+        #[arg(required = true, value_name = "KEY", allow_negative_numbers = true)]
+        keys: Vec<String>,
+    },
+    /// Delete the data of a store that has been taken out of the topology
+    DeleteStore { store: String },
     /// Check the topology and print its graph
     Plan(super::plan::PlanArgs),
 }
@@ -115,7 +124,7 @@ pub(super) struct Run {
     /// Where a first run begins [default: earliest]
     #[arg(long, value_name = "earliest|latest|TIME", value_parser = parse_start, env = "SUMMERHOUSE_START")]
     start: Option<Start>,
-    /// Go on past input that has expired or been deleted before it was counted
+    /// Go on past input that has expired, or been deleted or replaced, and record the gap
     #[arg(long)]
     accept_loss: bool,
     /// How many complete batches stay online when older ones are folded [default: 48]

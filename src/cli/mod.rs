@@ -6,6 +6,7 @@ mod objects;
 mod offline;
 mod output;
 mod plan;
+mod repair;
 mod run;
 mod serve;
 mod status;
@@ -16,7 +17,6 @@ pub use tools::tools;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
-use futures::TryStreamExt;
 
 use self::args::{Args, Command};
 use crate::deployment::Deployment;
@@ -25,7 +25,7 @@ use crate::plan::Plan;
 use crate::topology::Topology;
 
 /// Makes a topology a program, with the commands `run`, `offline`, `get`, `dump`, `serve`,
-/// `status`, `dead-letters` and `plan`. `name` is the default name of its deployment.
+/// `status`, `dead-letters`, `forget`, `delete-store` and `plan`. `name` is the default name of its deployment.
 ///
 /// ```no_run
 /// use summerhouse::{Batcher, text};
@@ -93,8 +93,10 @@ async fn execute(name: &str, plan: Plan, args: Args) -> Result<()> {
         Command::Dump { store } => output::print_stream(deployment()?.dump(store).await?).await,
         Command::Status { json: true } => output::print([output::to_json(&deployment()?.status().await?)]).await,
         Command::Status { json: false } => output::print(status::describe(&deployment()?.status().await?)).await,
-        Command::DeadLetters => {
-            output::print_stream(deployment()?.dead_letters().await?.map_ok(output::dead_letter)).await
+        Command::DeadLetters(letters) => letters.execute(&deployment()?).await,
+        Command::Forget { store, keys } => repair::forget(&deployment()?, store, keys).await,
+        Command::DeleteStore { store } => {
+            deployment()?.delete_store(store).await.map(|()| output::say(format_args!("deleted store `{store}`")))
         }
         Command::Offline(offline) => offline.execute(&deployment()?).await,
         Command::Serve(serve) => serve.execute(deployment()?).await,

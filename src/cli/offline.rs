@@ -52,6 +52,13 @@ pub(super) struct OfflineArgs {
 
 impl OfflineArgs {
     pub(super) async fn execute(&self, deployment: &Deployment) -> Result<()> {
+        // Only process 0 knows what was done.
+        while deployment.settings().cluster.as_ref().is_some_and(|cluster| cluster.process > 0) {
+            deployment.offline(&Offline::default()).await?;
+            if self.every.is_none() {
+                return Ok(());
+            }
+        }
         if let (Some(beam), Some(from), Some(to)) = (&self.replace_beam, self.from, self.to) {
             let replaced = with_progress(deployment.metrics(), deployment.replace_beam(beam, from..to)).await?;
             let (rows, records) = (counted(replaced.rows, "row"), counted(replaced.records, "record"));

@@ -77,9 +77,9 @@ pub(super) fn to_json(value: &impl Serialize) -> String {
 
 /// A payload that is not UTF-8 is shown as well as it can be, and given exactly in base64.
 pub(super) fn dead_letter(letter: DeadLetter) -> serde_json::Value {
-    let DeadLetter { spout, source, partition, offset, reason, payload, store } = letter;
+    let DeadLetter { id, spout, source, partition, offset, reason, payload, store, .. } = letter;
     let text = String::from_utf8_lossy(&payload);
-    let mut line = json!({"spout": spout, "source": source, "partition": partition, "offset": offset, "reason": reason, "payload": text});
+    let mut line = json!({"id": id.to_string(), "spout": spout, "source": source, "partition": partition, "offset": offset, "reason": reason, "payload": text});
     if let Some(store) = store {
         line["store"] = store.into();
     }

@@ -11,7 +11,7 @@ use crate::codec::value::{Summation, ValueType};
 use crate::codec::{Cells, Shape};
 use crate::error::{Error, Result};
 use crate::register::Certainty;
-use crate::store::{Bookmark, Manifest, Page, Store, windows};
+use crate::store::{Bookmark, Lineage, Manifest, Page, Store, windows};
 use crate::time::Time;
 
 /// One store, read as bytes. It returns totals, sorted by key and window.
@@ -81,7 +81,13 @@ impl Totals {
     }
 
     fn assemble(&self, panes: Cells, starts: RangeInclusive<i64>) -> Result<Cells> {
-        windows::assemble(self.manifest().schema.window.as_ref(), &self.summation(), panes, starts)
+        let manifest = self.manifest();
+        windows::assemble(
+            manifest.schema.window.as_ref(),
+            &self.summation(),
+            panes,
+            manifest.horizon().max(*starts.start())..=*starts.end(),
+        )
     }
 
     /// Repeats `read` until it is whole.
@@ -111,7 +117,7 @@ impl Totals {
         self.whole(|view| async move { view.page(&*self.place, &self.summation(), after).await }).await
     }
 
-    pub(crate) async fn lineage(&self) -> Result<Option<i64>> {
+    pub(crate) async fn lineage(&self) -> Result<Option<Lineage>> {
         Ok(Manifest::current(&*self.place, &self.name, Certainty::Acknowledged).await?.value.lineage())
     }
 }

@@ -18,13 +18,20 @@ pub(crate) struct View {
     pub base: Option<Table>,
     /// Its totals replace the base's.
     pub overlay: Option<Table>,
+    /// The panes before this one have expired.
+    pub horizon: i64,
 }
 
 impl View {
     pub(crate) fn of(manifest: &Manifest) -> Self {
         let (online, snapshot) =
             (Some((manifest.online, manifest.frontier()..Frontier::END)), manifest.snapshot.as_ref());
-        Self { online, base: snapshot.map(|it| it.base), overlay: snapshot.and_then(|it| it.overlay) }
+        Self {
+            online,
+            base: snapshot.map(|it| it.base),
+            overlay: snapshot.and_then(|it| it.overlay),
+            horizon: manifest.horizon(),
+        }
     }
 
     pub(super) async fn key(
@@ -96,6 +103,7 @@ impl View {
         cells.dedup_by(|base, overlay| base.cmp_address(overlay).is_eq());
         cells.iter_mut().for_each(|total| total.batch = BatchId(i64::MIN));
         cells.append(&mut online);
+        cells.retain(|cell| cell.window >= self.horizon);
         summation.merge(cells)
     }
 }

@@ -57,7 +57,7 @@ pub(super) struct Coordinator<'r> {
 impl Coordinator<'_> {
     pub(super) async fn run(self, stop: &CancellationToken) -> Result<()> {
         let (Site { plan, settings, .. }, head) = (self.site, self.committer.ownership.head().await);
-        let Some(survey) = stop.run_until_cancelled(self.spouts.survey(&head, settings.start)).await else {
+        let Some(survey) = stop.run_until_cancelled(self.spouts.survey(self.site, &head)).await else {
             return Ok(());
         };
         let job = self.job(&head).await?;
@@ -124,7 +124,7 @@ impl Coordinator<'_> {
                 uncached,
             }));
         }
-        let Site { plan, settings, .. } = self.site;
+        let settings = self.site.settings;
         let task = Task {
             stores,
             beams: self.beams.active(),
@@ -134,7 +134,7 @@ impl Coordinator<'_> {
             workers: settings.workers.get(),
             epoch: settings.epoch,
         };
-        self.site.job(task, self.spouts.sources(plan, settings), self.tables).await
+        self.site.job(task, self.spouts.sources(self.site), self.tables).await
     }
 
     async fn decide(
@@ -238,7 +238,7 @@ impl Coordinator<'_> {
             tokio::time::sleep(SURVEY_EVERY).await;
             let head = self.committer.ownership.head().await;
             self.spouts.acknowledge(&head, false).await;
-            let survey = self.spouts.survey(&head, self.site.settings.start).await?;
+            let survey = self.spouts.survey(self.site, &head).await?;
             // A run to the present end surveys only to notice input that is lost.
             if !self.site.settings.until_end {
                 let _ = to_discover.send(survey).await;

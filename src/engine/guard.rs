@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::crew::Report;
 use crate::error::{Error, Result};
-use crate::ledger::Tally;
+use crate::ledger::{Retries, Tally};
 use crate::plan::Plan;
 use crate::settings::Settings;
 
@@ -42,12 +42,11 @@ impl Guards {
 
 impl Guard {
     fn check(&mut self, epoch: Tally, report: &Report) -> Result<()> {
-        // A record that is merely late for one store has not failed.
+        // A record that is merely late for one store has not failed, and a retried one says nothing of the spout.
         let mut failures = report
             .dead_letters
             .iter()
-            .map(|(_, letter)| letter)
-            .filter(|letter| letter.spout == self.spout && letter.store.is_none());
+            .filter(|letter| letter.spout == self.spout && letter.store.is_none() && letter.source != Retries::SOURCE);
         self.stretch += Tally { dead_letters: failures.clone().count() as u64, ..epoch };
         let Tally { records, dead_letters: failed } = self.stretch;
         if failed * 100 < records * FAILING {

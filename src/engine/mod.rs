@@ -16,13 +16,19 @@ mod offline;
 mod ownership;
 mod past;
 mod reading;
+mod retried;
 mod spouts;
 mod stores;
+mod sweep;
 mod tables;
 
 pub(crate) use beams::binding;
-pub(crate) use offline::replace_beam;
+pub(crate) use offline::forget;
 pub use offline::{Change, Changes, Covered, Method, Offline, Replaced};
+pub use offline::{Erased, Remains};
+pub(crate) use sweep::delete_store;
+
+use std::ops::Range;
 
 use tokio_util::sync::CancellationToken;
 
@@ -40,6 +46,7 @@ use crate::ledger::Head;
 use crate::metrics::{Metrics, Phase};
 use crate::plan::Plan;
 use crate::settings::Settings;
+use crate::time::Time;
 
 /// Runs `plan` until its input ends or `stop` is cancelled, and commits what it has read by then.
 pub(crate) async fn run(plan: &Plan, settings: &Settings, metrics: &Metrics, stop: &CancellationToken) -> Result<()> {
@@ -66,6 +73,17 @@ pub(crate) async fn offline(
         return cluster::serve(plan, settings, metrics, all, Some(Command::Offline)).await.map(|()| Vec::new());
     }
     let outcome = resuming(|| offline::offline(plan, settings, metrics, request)).await;
+    cluster::dismiss(plan, settings, Command::Offline, outcome).await
+}
+
+pub(crate) async fn replace_beam(
+    plan: &Plan,
+    settings: &Settings,
+    metrics: &Metrics,
+    beam: &str,
+    times: Range<Time>,
+) -> Result<Replaced> {
+    let outcome = resuming(|| offline::replace_beam(plan, settings, metrics, beam, times.clone())).await;
     cluster::dismiss(plan, settings, Command::Offline, outcome).await
 }
 

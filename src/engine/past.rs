@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::ledger::{Entry, Ledger};
 use crate::plan::{Outside, Past};
 use crate::retry::{self, Waiter};
-use crate::store::{Bookmark, Page, Store, Table};
+use crate::store::{Bookmark, Lineage, Page, Store, Table};
 
 /// By store.
 type Scratch = BTreeMap<usize, (Arc<dyn Store>, Table)>;
@@ -124,7 +124,7 @@ impl Past for Applied {
         self.ask((self.totals(store)?, after), |(totals, after)| async move { totals.page(&after).await })
     }
 
-    fn lineage(&self, store: usize) -> Result<Option<i64>> {
+    fn lineage(&self, store: usize) -> Result<Option<Lineage>> {
         self.ask(self.totals(store)?, |totals| async move { totals.lineage().await })
     }
 

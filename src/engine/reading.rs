@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use super::crew::{Assignment, LeastClocks, Progress, Report};
 use super::guard::Guards;
 use crate::error::{Error, Result};
-use crate::ledger::{Head, Position};
+use crate::ledger::{Gap, Head, Position};
 use crate::plan::Plan;
 use crate::settings::Settings;
 use crate::spout::Partition;
@@ -15,6 +15,7 @@ use crate::time::Time;
 pub(super) struct Reading<'r> {
     plan: &'r Plan,
     until_end: bool,
+    accept_loss: bool,
     /// The head as the next commit is to leave it, as far as input goes.
     head: Head,
     /// Whether each position that is being read has a backlog.
@@ -27,6 +28,7 @@ impl<'r> Reading<'r> {
         Self {
             plan,
             until_end: settings.until_end,
+            accept_loss: settings.accept_loss,
             guards: Guards::new(plan, settings, &head.tallies),
             head,
             behind: BTreeMap::new(),
@@ -48,7 +50,17 @@ impl<'r> Reading<'r> {
                     head.positions.push(Position::new(&plan.name, partition.clone()));
                     head.positions.len() - 1
                 });
-                head.positions[position].partition.end = partition.end;
+                let known = &mut head.positions[position].partition;
+                let shrunk = known.end.filter(|_| partition.end == Some(known.offset)).unwrap_or_default();
+                let (from, to) = (known.offset, partition.offset.max(shrunk));
+                if self.accept_loss && from < to && !self.behind.contains_key(&position) {
+                    let (spout, source, accepted) = (plan.name.clone(), known.source.clone(), Time::now());
+                    head.gaps.retain(|gap| {
+                        (&gap.spout, &gap.source, gap.partition, gap.from) != (&spout, &source, known.number, from)
+                    });
+                    head.gaps.push(Gap { spout, source, partition: known.number, from, to, accepted });
+                }
+                known.end = partition.end;
                 if let Entry::Vacant(unread) = self.behind.entry(position) {
                     unread.insert(true);
                     let until = self.until_end.then(|| partition.end.unwrap_or(u64::MAX));
@@ -57,7 +69,7 @@ impl<'r> Reading<'r> {
                     assignments.push(Assignment {
                         position,
                         spout,
-                        source: spout,
+                        source: if head.positions[position].is_internal() { self.plan.spouts.len() } else { spout },
                         partition,
                         committed,
                         records,
@@ -78,7 +90,11 @@ impl<'r> Reading<'r> {
 
     /// Under a new name, a spout would count its input again.
     fn check_not_renamed(&self, survey: &[Vec<Partition>]) -> Result<()> {
-        let dropped = self.head.positions.iter().filter(|at| at.records > 0 && self.plan.spout(&at.spout).is_err());
+        let dropped = self
+            .head
+            .positions
+            .iter()
+            .filter(|at| at.records > 0 && !at.is_internal() && self.plan.spout(&at.spout).is_err());
         let dropped: BTreeMap<_, _> = dropped.map(|at| (&at.partition.source, &at.spout)).collect();
         let new = self.plan.spouts.iter().zip(survey).filter(|(spout, _)| !self.head.tallies.contains_key(&spout.name));
         for (spout, partitions) in new {
@@ -138,6 +154,7 @@ impl<'r> Reading<'r> {
     pub(super) fn copy_to(&self, head: &mut Head) {
         head.positions.clone_from(&self.head.positions);
         head.tallies.clone_from(&self.head.tallies);
+        head.gaps.clone_from(&self.head.gaps);
         head.counters.clone_from(&self.head.counters);
         head.watermark = self.head.watermark;
     }

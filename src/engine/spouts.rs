@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use super::crew::{Reach, Source};
+use super::offline::Site;
+use super::retried;
 use crate::codec::Framing;
 use crate::connectors;
 use crate::error::{Error, Result};
-use crate::ledger::Head;
+use crate::ledger::{Head, Retries};
 use crate::plan::Plan;
+use crate::register::Certainty;
 use crate::retry;
 use crate::settings::{Bindings, Place, Settings};
 use crate::spout::{Partition, Spout, Start};
@@ -93,16 +96,22 @@ impl Spouts {
         Ok(Self(spouts))
     }
 
-    pub(super) fn sources(&self, plan: &Plan, settings: &Settings) -> Vec<Source> {
-        self.0.iter().enumerate().map(|(index, (_, spout))| source(spout, reach(plan, settings, index))).collect()
+    /// Each spout, and then all internal partitions.
+    pub(super) fn sources(&self, site: &Site<'_>) -> Vec<Source> {
+        let own =
+            self.0.iter().enumerate().map(|(index, (_, spout))| source(spout, reach(site.plan, site.settings, index)));
+        own.chain([retried::source(site.ledger(), site.settings.until_end || self.are_finite())]).collect()
     }
 
-    /// Each spout's partitions. `start` holds only for a spout that `head` has never seen.
-    pub(super) async fn survey(&self, head: &Head, start: Start) -> Result<Vec<Vec<Partition>>> {
-        let mut surveys = Vec::new();
+    /// Each spout's partitions. `--start` holds only for a spout that `head` has never seen.
+    pub(super) async fn survey(&self, site: &Site<'_>, head: &Head) -> Result<Vec<Vec<Partition>>> {
+        let (mut surveys, retries) =
+            (Vec::new(), Retries::read(&**site.ledger(), Certainty::Acknowledged).await?.value);
         for (name, spout) in &self.0 {
-            let start = if head.tallies.contains_key(name) { Start::Earliest } else { start };
-            surveys.push(survey(spout, head.partitions_of(name), start).await?);
+            let start = if head.tallies.contains_key(name) { Start::Earliest } else { site.settings.start };
+            surveys
+                .push_mut(survey(spout, head.partitions_of(name), start).await?)
+                .extend(retried::partition(&retries, head, name));
         }
         Ok(surveys)
     }

@@ -47,7 +47,9 @@ impl Stores {
         let read_head = || retry::forever(|| Head::read(ledger, Certainty::Acknowledged));
         for (store, (place, database)) in plan.stores.iter().zip(&self.places) {
             let before = read_head().await?;
-            let manifest = retry::forever(|| Manifest::read(&**database, &store.name, Certainty::Acknowledged)).await?;
+            let manifest =
+                retry::forever(|| Manifest::read_even_deleted(&**database, &store.name, Certainty::Acknowledged))
+                    .await?;
             // Another instance may be making both right now.
             let head = if before.is_none() { read_head().await? } else { before };
             check(store, place, manifest.as_ref().map(|it| &it.value), &head.map_or_else(Head::new, |it| it.value))?;
@@ -59,8 +61,16 @@ impl Stores {
     pub(super) async fn adopt(&self, plan: &Plan, head: &mut Head) -> Result<Vec<Target>> {
         let mut targets = Vec::new();
         for (store, (place, database)) in plan.stores.iter().zip(&self.places) {
+            let replaces = head.stores.get(&store.name).map(|mark| mark.table.id);
             let table = loop {
-                let found = retry::forever(|| Manifest::read(&**database, &store.name, Certainty::Settled)).await?;
+                let mut found =
+                    retry::forever(|| Manifest::read_even_deleted(&**database, &store.name, Certainty::Settled))
+                        .await?;
+                let version = found.as_ref().map_or(0, |found| found.version);
+                if found.as_ref().is_some_and(|it| is_replaced(&it.value, head, &store.name)) {
+                    head.stores.remove(&store.name);
+                    found.take_if(|it| it.value.deleted);
+                }
                 check(store, place, found.as_ref().map(|it| &it.value), head)?;
                 let manifest = match &found {
                     Some(Versioned { value: found, .. }) if head.stores.contains_key(&store.name) => Manifest {
@@ -79,13 +89,15 @@ impl Stores {
                         snapshot: None,
                         attempts: Vec::new(),
                         garbage: Vec::new(),
+                        deleted: false,
+                        replaces,
                     },
                 };
                 if let Some(found) = found.as_ref().filter(|_| !head.stores.contains_key(&store.name)) {
                     check_not_ahead(store, place, &**database, found.value.online, 0).await?;
                 }
                 let unchanged = found.as_ref().is_some_and(|found| found.value == manifest);
-                if unchanged || manifest.swap(&**database, &store.name, found.map_or(0, |found| found.version)).await? {
+                if unchanged || manifest.swap(&**database, &store.name, version).await? {
                     break manifest.online;
                 }
             };
@@ -109,12 +121,19 @@ impl Stores {
     }
 }
 
+/// Whether the store that `head` knows under `name` has been deleted, so that the name is free.
+fn is_replaced(manifest: &Manifest, head: &Head, name: &str) -> bool {
+    let succeeds = |mark: &StoreMark| mark.left_at.is_some() && manifest.replaces == Some(mark.table.id);
+    manifest.deleted || head.stores.get(name).is_some_and(succeeds)
+}
+
 fn check(store: &StorePlan, place: &Place, manifest: Option<&Manifest>, head: &Head) -> Result<()> {
     let refuse = |problem: &str| Err(Error::Mismatch(format!("store `{}` in {place} {problem}", store.name)));
     match (manifest, head.stores.get(&store.name)) {
         (Some(manifest), _) if manifest.ledger != head.ledger => {
             refuse("belongs to another ledger; point --ledger at that one, or use another --deployment")
         }
+        (Some(manifest), _) if is_replaced(manifest, head, &store.name) => Ok(()),
         (manifest, Some(mark)) if manifest.is_none_or(|manifest| manifest.online != mark.table) => refuse(
             "is not the one that the ledger has written to; point --store at that one, or use another --deployment",
         ),

@@ -10,6 +10,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::spouts;
+use crate::codec::Framing;
 use crate::connectors;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
@@ -42,7 +43,7 @@ impl Tables {
             let place = spouts::place_of("table", &lookup.name, plan.tables(), &settings.tables)?;
             let spout = spouts::connect(place, settings, framing, true).await?;
             let (waiter, (loaded, rows)) = (Waiter::new(ended.clone()), oneshot::channel());
-            let (schemas, is_file) = (connectors::open_registry(settings, &waiter)?, matches!(place, Place::Path(_)));
+            let (schemas, place) = (connectors::open_registry(settings, &waiter)?, place.clone());
             let (plan, settings, failed) = (plan.clone(), settings.clone(), failed.clone());
             let keep = move || {
                 let (name, Source::Table { loader, .. }) = (&plan.lookups[index].name, &plan.lookups[index].source)
@@ -51,7 +52,9 @@ impl Tables {
                 };
                 let mut keeper =
                     Keeper { name, settings, spout, waiter, loader: loader(schemas), loaded: Some(loaded), follow };
-                if let Err(error) = if is_file { keeper.keep_file() } else { keeper.keep_topic() } {
+                if let Err(error) =
+                    if let Place::Path(_) = place { keeper.keep_file(&place, framing) } else { keeper.keep_topic() }
+                {
                     let _ = failed.send(error);
                 }
             };
@@ -118,9 +121,11 @@ impl Keeper<'_> {
     }
 
     /// People edit a file, so it is read anew once it has changed and then been still for a moment.
-    fn keep_file(&mut self) -> Result<()> {
+    fn keep_file(&mut self, place: &Place, framing: Framing) -> Result<()> {
         let (mut shown, mut seen) = (None, None);
         while self.goes_on() {
+            // A spout that remembered the file would refuse an edit.
+            self.spout = connectors::open_spout(place, &self.settings, framing, true)?;
             let (files, state) = match self.look() {
                 Ok((files, state)) => (files, Some(state)),
                 Err(error) if shown.is_none() => return Err(error),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Closing, Ledger};
+use super::{Closing, Ledger, Retries};
 use crate::error::Result;
 use crate::register::{self, Certainty, Versioned};
 use crate::spout::Partition;
@@ -35,6 +35,8 @@ pub(crate) struct Head {
     pub beams: BTreeMap<String, BeamMark>,
     /// By spout. A spout is listed from its first run on.
     pub tallies: BTreeMap<String, Tally>,
+    /// The input that was lost with the user's leave, oldest first.
+    pub gaps: Vec<Gap>,
     /// The user's counters.
     pub counters: BTreeMap<String, u64>,
     /// By store, for those whose closed windows are announced.
@@ -83,7 +85,30 @@ pub(crate) struct Position {
     pub clock: Time,
 }
 
+/// Input that was gone before it had been counted, and that `--accept-loss` has passed over.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gap {
+    /// The spout's name.
+    pub spout: String,
+    /// The topic or file.
+    pub source: String,
+    /// The partition's number.
+    pub partition: u32,
+    /// The first offset that is missing.
+    pub from: u64,
+    /// The first that is not, or the file's last known size.
+    pub to: u64,
+    /// When the loss was accepted.
+    pub accepted: Time,
+}
+
 impl Position {
+    /// Whether it has retried dead letters, and not the spout's own records.
+    pub(crate) fn is_internal(&self) -> bool {
+        self.partition.source == Retries::SOURCE
+    }
+
     pub(crate) fn new(spout: &str, partition: Partition) -> Self {
         Self { spout: spout.into(), first: partition.offset, partition, records: 0, clock: Time::MIN }
     }
@@ -180,6 +205,7 @@ impl Head {
             stores: BTreeMap::new(),
             beams: BTreeMap::new(),
             tallies: BTreeMap::new(),
+            gaps: Vec::new(),
             counters: BTreeMap::new(),
             closing: BTreeMap::new(),
             archive: None,
@@ -237,7 +263,11 @@ impl Head {
     }
 
     pub(crate) fn partitions_of(&self, spout: &str) -> Vec<Partition> {
-        self.positions.iter().filter(|at| at.spout == spout).map(|at| at.partition.clone()).collect()
+        self.positions
+            .iter()
+            .filter(|at| at.spout == spout && !at.is_internal())
+            .map(|at| at.partition.clone())
+            .collect()
     }
 }
 

@@ -4,18 +4,24 @@
 
 mod chunk;
 mod closing;
+mod forgotten;
 mod head;
 mod letters;
 mod onset;
 mod outputs;
+mod retries;
 
 pub(crate) use chunk::{Chunk, Recorder};
 pub(crate) use closing::{Closing, OpenWindow};
+pub(crate) use forgotten::{Digest, Forgotten};
+pub use head::Gap;
 pub(crate) use head::{ArchiveMark, Attempt, BeamMark, Cut, HEAD, Head, Owner, Position, Segment, StoreMark, Tally};
-pub use letters::DeadLetter;
 pub(crate) use letters::Letters;
+pub use letters::{DeadLetter, LetterId};
 pub(crate) use onset::Onset;
 pub(crate) use outputs::{Boundary, Outputs};
+pub(crate) use retries::Retries;
+pub use retries::Verdict;
 
 use std::sync::Arc;
 
@@ -62,6 +68,9 @@ pub trait Ledger: Registers {
     /// Deletes a shelf that is never to be used again.
     async fn clear(&self, shelf: &str) -> Result<()>;
 
+    /// Deletes the entries of `shelf` before the key `before`.
+    async fn trim(&self, shelf: &str, before: &[u8]) -> Result<()>;
+
     /// Enrols this process as one that may write. Returns `true` only if it is certain that no
     /// other is alive, so that a dead owner need not be waited for.
     async fn enrol(&self) -> Result<bool> {
@@ -82,12 +91,16 @@ fn records<T: DeserializeOwned>(
     shelf: String,
     from: Vec<u8>,
 ) -> impl Stream<Item = Result<T>> {
+    entries(ledger, shelf, from).map(|entry| stored::decode(&entry?.value))
+}
+
+fn entries(ledger: Arc<dyn Ledger>, shelf: String, from: Vec<u8>) -> impl Stream<Item = Result<Entry>> {
     let pages = stream::try_unfold((ledger, shelf, from), |(ledger, shelf, from)| async move {
         let page = ledger.list(&shelf, &from, u16::MAX).await?;
         let next = page.last().map(|last| successor(&last.key));
         Ok::<_, Error>(next.map(|next| (page, (ledger, shelf, next))))
     });
-    pages.map_ok(|page| stream::iter(page).map(|entry| stored::decode(&entry.value))).try_flatten()
+    pages.map_ok(|page| stream::iter(page).map(Ok)).try_flatten()
 }
 
 /// A key that sorts by its numbers.

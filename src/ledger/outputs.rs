@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Chunk, DeadLetter, Entry, Ledger, Letters, Onset, key_of};
+use super::{Attempt, Chunk, DeadLetter, Entry, Ledger, Onset, key_of};
 use crate::beam::Messages;
 use crate::codec::{Cells, stored};
 use crate::error::{Error, Result};
@@ -20,6 +20,8 @@ pub(crate) struct Boundary {
     pub position: usize,
     pub mark: Mark,
     pub clock: Time,
+    /// Whether re-ingestion needs it, as the start of an hour. A copy of it is then never swept.
+    pub hourly: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -29,8 +31,7 @@ pub(crate) struct Outputs {
     /// By beam name.
     pub messages: Vec<(String, Arc<[Messages]>)>,
     pub onsets: Vec<Onset>,
-    /// Each with its position number.
-    pub dead_letters: Vec<(usize, DeadLetter)>,
+    pub dead_letters: Vec<DeadLetter>,
     pub boundaries: Vec<Boundary>,
     /// Raw records for the archive, and the id of their segment.
     pub chunks: (i64, Vec<Chunk>),
@@ -47,11 +48,12 @@ impl Outputs {
 
     /// What applying these outputs adds to the ledger.
     pub(crate) fn entries(&self) -> Result<Vec<Entry>> {
-        let letters =
-            self.dead_letters.iter().map(|(position, letter)| Letters::Online(*position).entry(*position, letter));
+        let letters = self.dead_letters.iter().map(DeadLetter::entry);
+        let hours = self.boundaries.iter().filter(|it| it.hourly).map(|it| it.entry(Boundary::HOURS));
         let chunks = self.chunks.1.iter().map(|chunk| chunk.entry(self.chunks.0));
         letters
-            .chain(self.boundaries.iter().map(Boundary::entry))
+            .chain(self.boundaries.iter().map(|it| it.entry(Boundary::BATCHES)))
+            .chain(hours)
             .chain(self.onsets.iter().map(Onset::entry))
             .chain(chunks)
             .collect()
@@ -102,22 +104,31 @@ impl Attempt {
 }
 
 impl Boundary {
-    fn entry(&self) -> Result<Entry> {
+    pub(crate) const BATCHES: &str = "boundaries";
+    pub(crate) const HOURS: &str = "hours";
+
+    fn entry(&self, kind: &str) -> Result<Entry> {
         Ok(Entry {
-            shelf: Self::shelf(self.position),
+            shelf: Self::shelf(kind, self.position),
             key: Self::key(self.clock, self.mark.offset),
             value: stored::encode(self)?,
         })
     }
 
-    /// Where the clock of `position` first reached `time`, which must be the start of a batch.
-    pub(crate) async fn find(ledger: &dyn Ledger, position: usize, time: Time) -> Result<Option<Mark>> {
-        let found = ledger.list(&Self::shelf(position), &Self::key(time, 0), 1).await?;
+    /// Where the clock of `position` first reached `time`, which must be the start of a batch or
+    /// of an hour, as `kind` says.
+    pub(crate) async fn find(ledger: &dyn Ledger, kind: &str, position: usize, time: Time) -> Result<Option<Mark>> {
+        let found = ledger.list(&Self::shelf(kind, position), &Self::key(time, 0), 1).await?;
         found.first().map(|entry| stored::decode(&entry.value).map(|boundary: Self| boundary.mark)).transpose()
     }
 
-    fn shelf(position: usize) -> String {
-        format!("boundaries/{position}")
+    /// After this, only batches that begin at `before` or later can be found.
+    pub(crate) async fn sweep(ledger: &dyn Ledger, position: usize, before: Time) -> Result<()> {
+        ledger.trim(&Self::shelf(Self::BATCHES, position), &Self::key(before, 0)).await
+    }
+
+    fn shelf(kind: &str, position: usize) -> String {
+        format!("{kind}/{position}")
     }
 
     fn key(clock: Time, offset: u64) -> Vec<u8> {

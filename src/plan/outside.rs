@@ -8,7 +8,7 @@ use crate::codec::{Cells, Schemas};
 use crate::error::Result;
 use crate::ledger::Entry;
 use crate::retry::Waiter;
-use crate::store::{Bookmark, Page};
+use crate::store::{Bookmark, Lineage, Page};
 
 #[derive(Clone)]
 pub(crate) struct Outside {
@@ -32,8 +32,8 @@ pub(crate) trait Past: Send + Sync {
     /// The totals of the next keys.
     fn scan(&self, store: usize, after: Bookmark) -> Result<Page>;
 
-    /// A number that changes whenever totals are recomputed. `None` while they are incomplete.
-    fn lineage(&self, store: usize) -> Result<Option<i64>>;
+    /// `None` while the totals are incomplete.
+    fn lineage(&self, store: usize) -> Result<Option<Lineage>>;
 
     /// Sets entries of the ledger.
     fn put(&self, entries: Vec<Entry>) -> Result<()>;

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -11,6 +12,7 @@ use super::table::{Address, CellTable};
 use super::{Context, Rejection, StorePlan};
 use crate::codec::{Cells, Value, key, value};
 use crate::error::{Error, Result};
+use crate::ledger::{Digest, Forgotten};
 use crate::time::{BatchId, Batcher, Frontier, Time, Window};
 
 /// What a store's pairs are summed for.
@@ -20,12 +22,16 @@ pub(crate) enum Purpose {
     /// batch or, in a store with file history, is too late.
     Online { floor: Frontier },
     /// For totals. With `times`, only of the events within them.
-    Snapshot { times: Option<Range<Time>> },
+    Snapshot {
+        times: Option<Range<Time>>,
+        /// Keys that count only from an offset on, by the record's position number.
+        forgotten: BTreeMap<Digest, Vec<u64>>,
+    },
 }
 
 impl Purpose {
     /// For a store that a run passes by.
-    pub(crate) const NONE: Self = Self::Snapshot { times: Some(Time::MIN..Time::MIN) };
+    pub(crate) const NONE: Self = Self::Snapshot { times: Some(Time::MIN..Time::MIN), forgotten: BTreeMap::new() };
 }
 
 /// [`PartialSums`] without its value type.
@@ -109,7 +115,16 @@ impl<V: Value> PartialSums<V> {
             }
             return Ok(());
         }
+        let key_start = self.staged_keys.len();
         key::encode(key, &mut self.staged_keys).map_err(|error| format!("store `{}`: {error}", self.store))?;
+        if let Purpose::Snapshot { forgotten, .. } = &self.purpose
+            && !forgotten.is_empty()
+            && let Some(offsets) = forgotten.get(&Forgotten::digest(&self.staged_keys[key_start..]))
+            && offsets.get(context.origin.0).is_some_and(|from| context.origin.1 < *from)
+        {
+            self.staged_keys.truncate(key_start);
+            return Ok(());
+        }
         let Context { serial, time, clock, .. } = *context;
         self.staged.push(Staged { serial, key_end: self.staged_keys.len(), time, clock, value });
         Ok(())
@@ -120,7 +135,7 @@ impl<V: Value> Partial for PartialSums<V> {
     fn set_purpose(&mut self, purpose: Purpose) {
         self.times = match &purpose {
             Purpose::Online { floor } => self.from_history.then(|| self.batcher.start_of(floor.0)..Time::MAX),
-            Purpose::Snapshot { times } => times.clone(),
+            Purpose::Snapshot { times, .. } => times.clone(),
         };
         (self.purpose, self.batch) = (purpose, (Time::MIN..Time::MIN, BatchId(0)));
     }

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::ledger::{Closing, Entry};
 use crate::retry::Waiter;
 use crate::spout::Record;
-use crate::store::{Bookmark, Page, windows};
+use crate::store::{Bookmark, Lineage, Page, windows};
 use crate::time::{BatchId, Time};
 
 /// Runs a plan sequentially in memory. Whatever happens to a real run, its totals equal these.
@@ -186,8 +186,8 @@ impl Past for Memory {
         Ok(Page { cells: self.between((store, Vec::new(), 0), (store + 1, Vec::new(), 0)), through: None })
     }
 
-    fn lineage(&self, _: usize) -> Result<Option<i64>> {
-        Ok(Some(0))
+    fn lineage(&self, _: usize) -> Result<Option<Lineage>> {
+        Ok(Some(Lineage { id: 0, horizon: i64::MIN }))
     }
 
     fn put(&self, entries: Vec<Entry>) -> Result<()> {

@@ -34,11 +34,12 @@ pub(crate) struct Declared {
     pub batcher: Batcher,
     pub starts_now: bool,
     pub from_history: bool,
+    pub retain: Option<i64>,
 }
 
 impl Declared {
     pub(crate) fn new(kind: Kind, batcher: Batcher) -> Self {
-        Self { kind, batcher, starts_now: kind == Kind::Buffer, from_history: false }
+        Self { kind, batcher, starts_now: kind == Kind::Buffer, from_history: false, retain: None }
     }
 }
 
@@ -50,6 +51,8 @@ pub(crate) struct StorePlan {
     pub value_id: TypeId,
     pub present: Present,
     pub starts_now: bool,
+    /// For how many milliseconds after their end its windows are kept.
+    pub retain: Option<i64>,
     /// Whether its sum depends on the order of its input.
     pub ordered: bool,
     /// The names of the spouts that feed it.
@@ -64,7 +67,7 @@ pub(crate) struct StorePlan {
 impl StorePlan {
     pub(crate) fn of<'a, K: Serialize + Deserialize<'a>, V: Value>(
         name: String,
-        Declared { kind, batcher, starts_now, from_history }: Declared,
+        Declared { kind, batcher, starts_now, from_history, retain }: Declared,
         window: Option<Window>,
         Upstream { spouts, lookups }: Upstream,
     ) -> Self {
@@ -78,6 +81,7 @@ impl StorePlan {
             value,
             value_id: TypeId::of::<V>(),
             starts_now,
+            retain,
             ordered: !V::COMMUTATIVE && kind == Kind::Sum,
             spouts,
             lookups,

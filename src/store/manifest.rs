@@ -32,6 +32,17 @@ pub(crate) struct Manifest {
     pub attempts: Vec<Attempt>,
     /// Tables that nothing refers to, until they have been deleted.
     pub garbage: Vec<Table>,
+    /// A register cannot be removed, so the manifest of a deleted store stays, and counts as absent.
+    pub deleted: bool,
+    /// The table of the deleted store that had this name before.
+    pub replaces: Option<i64>,
+}
+
+/// What changes whenever totals do, other than by an epoch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Lineage {
+    pub id: i64,
+    pub horizon: i64,
 }
 
 /// The totals of all batches below a frontier. Its cells have batch 0.
@@ -43,6 +54,8 @@ pub(crate) struct Snapshot {
     pub sequence: u64,
     /// The id of the last attempt that recomputed totals, which a fold does not, or else 0.
     pub lineage: i64,
+    /// The panes before this one have expired.
+    pub horizon: i64,
     pub frontier: Frontier,
     /// With file history, the first batch that it covers. A rebuild must cover it too.
     pub first: Option<BatchId>,
@@ -70,12 +83,25 @@ impl Manifest {
         self.snapshot.as_ref().map_or(Frontier::START, |snapshot| snapshot.frontier)
     }
 
-    /// A number that changes whenever totals are recomputed. `None` while they are incomplete.
-    pub(crate) fn lineage(&self) -> Option<i64> {
-        self.incomplete.is_none().then(|| self.snapshot.as_ref().map_or(0, |snapshot| snapshot.lineage))
+    pub(crate) fn horizon(&self) -> i64 {
+        self.snapshot.as_ref().map_or(i64::MIN, |snapshot| snapshot.horizon)
+    }
+
+    /// `None` while the totals are incomplete.
+    pub(crate) fn lineage(&self) -> Option<Lineage> {
+        let id = self.snapshot.as_ref().map_or(0, |snapshot| snapshot.lineage);
+        self.incomplete.is_none().then(|| Lineage { id, horizon: self.horizon() })
     }
 
     pub(crate) async fn read(place: &dyn Store, store: &str, certainty: Certainty) -> Result<Option<Versioned<Self>>> {
+        Ok(Self::read_even_deleted(place, store, certainty).await?.filter(|found| !found.value.deleted))
+    }
+
+    pub(crate) async fn read_even_deleted(
+        place: &dyn Store,
+        store: &str,
+        certainty: Certainty,
+    ) -> Result<Option<Versioned<Self>>> {
         register::read(place, &register_of(store), certainty).await
     }
 

@@ -163,6 +163,10 @@ impl Ledger for MemoryLedger {
         self.check().map(|()| _ = self.shelves.lock().remove(shelf))
     }
 
+    async fn trim(&self, shelf: &str, before: &[u8]) -> Result<()> {
+        self.check().map(|()| self.shelves.lock().entry(shelf.into()).or_default().retain(|key, _| **key >= *before))
+    }
+
     async fn enrol(&self) -> Result<bool> {
         Ok(true)
     }

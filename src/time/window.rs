@@ -191,6 +191,14 @@ impl Window {
             .map_or_else(|| self.pane_of(Time::saturating(start)).end, |(width, _)| Time::saturating(start + width))
     }
 
+    /// The start of the first window that has not ended by `time`.
+    pub(crate) fn first_unended(&self, time: Time) -> i64 {
+        match self.overlap() {
+            Some((width, hop)) => (time.millis() - width).div_euclid(hop) * hop + hop,
+            None => self.pane_of(time).start.millis(),
+        }
+    }
+
     /// The panes that decide the windows which begin within `starts`.
     pub(crate) fn panes_for(&self, starts: &RangeInclusive<i64>) -> RangeInclusive<i64> {
         match (self.overlap(), self.gap()) {

@@ -9,6 +9,7 @@ use crate::plan::follow::{AnnouncerPlan, ViewPlan};
 use crate::plan::graph::{self, Line, Role, Step};
 use crate::plan::lookup::{LookupPlan, Source};
 use crate::plan::{BeamPlan, OwnPlaces, Parts, Plan, SpoutPlan, StorePlan};
+use crate::time::Batcher;
 
 #[derive(Default)]
 pub(super) struct Draft<'a> {
@@ -63,6 +64,11 @@ impl Draft<'_> {
 
     fn store_problem(&self, store: &StorePlan) -> Option<&'static str> {
         let reads_stores = store.lookups.iter().any(|lookup| self.lookups[*lookup].is_store());
+        let expires = store.schema.window.as_ref().is_some_and(|it| it.gap().is_none())
+            && store.schema.batcher != Batcher::unit();
+        if store.retain.is_some() && !expires {
+            return Some("`retain` needs windows that are not sessions, and a batcher that is not `unit`");
+        }
         if store.ordered && (store.spouts.len() > 1 || store.schema.from_history) {
             return Some(
                 "this sum depends on order, which several spouts or file history do not have; use `First` or `Last`",

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::plan::{Declared, Kind, StorePlan, graph};
 use crate::settings::Place;
 use crate::store::{Session, Store};
-use crate::time::{Batcher, Window};
+use crate::time::{Batcher, Window, millis_of};
 
 /// A declared store, waiting for the stream that is summed into it.
 #[must_use = "pass the store to `sum_by_key`"]
@@ -42,6 +42,25 @@ impl StoreSpec<'_> {
     /// has been published is a dead letter.
     pub fn with_file_history(mut self) -> Self {
         self.declared.from_history = true;
+        self
+    }
+
+    /// Has a run delete each window some time after the watermark is `duration` past its end. Late
+    /// events for such a window no longer count. Without this, nothing expires.
+    ///
+    /// ```
+    /// # use summerhouse::*;
+    /// # use std::time::Duration;
+    /// let mut harness = testing::Harness::new(|t| {
+    ///     let seconds = t.spout("times", json(|time: &i64| *time)).map(|_| "all").window(Tumbling::seconds(1));
+    ///     seconds.count(t.store("counts", Batcher::seconds(1)).retain(Duration::from_secs(60)));
+    /// })?;
+    /// harness.feed("times", ["0", "50000", "100000"])?;
+    /// assert_eq!(harness.dump("counts")?.len(), 2);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn retain(mut self, duration: Duration) -> Self {
+        self.declared.retain = Some(millis_of(duration));
         self
     }
 

@@ -40,3 +40,6 @@ mod time;
 mod watching;
 mod wikipedia;
 mod windows;
+mod cluster;
+mod namespaces;
+mod repairs;

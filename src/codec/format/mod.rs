@@ -87,7 +87,6 @@ impl From<String> for Undecoded {
 }
 
 /// A format's time function for events that have no time of their own, such as a table's rows.
-///
 pub fn untimed<T>() -> impl Fn(&T) -> RecordTime + Copy + Send + Sync + 'static {
     |_| RecordTime
 }

@@ -57,6 +57,11 @@ impl Ledger for Cassandra {
         Ok(rows.parse()?.into_iter().map(|(key, value)| Entry { shelf: shelf.into(), key, value }).collect())
     }
 
+    async fn trim(&self, shelf: &str, before: &[u8]) -> Result<()> {
+        let values = (Time::now().millis() * 1000, &self.deployment, shelf, before);
+        self.keyspace.execute(&self.statements.trim_shelf, values).await.map(drop)
+    }
+
     async fn clear(&self, shelf: &str) -> Result<()> {
         let stamp = Time::now().millis() * 1000 + CLEARED_FOR;
         self.keyspace.execute(&self.statements.clear_shelf, (stamp, &self.deployment, shelf)).await.map(drop)

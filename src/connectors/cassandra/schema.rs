@@ -38,6 +38,7 @@ statements! {
     swap_register: "UPDATE $.registers SET version = ?, value = ? WHERE deployment = ? AND name = ? IF version = ?",
     put_entry: "UPDATE $.shelves SET value = ? WHERE deployment = ? AND shelf = ? AND key = ?",
     list_entries: "SELECT key, value FROM $.shelves WHERE deployment = ? AND shelf = ? AND key >= ? LIMIT ?",
+    trim_shelf: "DELETE FROM $.shelves USING TIMESTAMP ? WHERE deployment = ? AND shelf = ? AND key < ?",
     clear_shelf: "DELETE FROM $.shelves USING TIMESTAMP ? WHERE deployment = ? AND shelf = ?",
     put_cell: "UPDATE $.cells SET value = ?
         WHERE table_id = ? AND generation = ? AND bucket = ? AND key = ? AND batch_id = ? AND window_start = ?",

@@ -92,6 +92,11 @@ impl Ledger for Embedded {
         self.pool.write(|db| Ok(db.execute("DELETE FROM entries WHERE shelf = ?", [shelf]).map(drop)?)).await
     }
 
+    async fn trim(&self, shelf: &str, before: &[u8]) -> Result<()> {
+        let values = (shelf.to_owned(), before.to_vec());
+        self.pool.write(|db| Ok(db.execute("DELETE FROM entries WHERE shelf = ? AND key < ?", values).map(drop)?)).await
+    }
+
     /// The answer only spares a wait. Safety rests on the head's compare-and-set alone.
     async fn enrol(&self) -> Result<bool> {
         let mut lock = self.lock.lock();

@@ -85,8 +85,7 @@ impl<'j> Intake<'j> {
                 }
             }
         }
-        let letter_bytes =
-            |(_, letter): &(usize, DeadLetter)| size_of::<DeadLetter>() + letter.reason.len() + letter.payload.len();
+        let letter_bytes = |letter: &DeadLetter| size_of::<DeadLetter>() + letter.reason.len() + letter.payload.len();
         self.report_bytes += report.dead_letters[before.0..].iter().map(letter_bytes).sum::<usize>();
         self.report_bytes += report.chunks[before.1..].iter().map(|chunk| chunk.records.len()).sum::<usize>();
         self.open_bytes = pipeline.combine()? + recorded;

@@ -48,8 +48,7 @@ pub(in crate::engine) struct Report {
     /// Only the partitions that changed.
     pub progress: Vec<Progress>,
     pub boundaries: Vec<Boundary>,
-    /// Each with its position number.
-    pub dead_letters: Vec<(usize, DeadLetter)>,
+    pub dead_letters: Vec<DeadLetter>,
     pub chunks: Vec<Chunk>,
     /// By store, for those that are followed.
     pub deltas: Vec<Vec<Cells>>,

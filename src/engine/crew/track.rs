@@ -2,11 +2,11 @@
 
 use super::{Assignment, Job, LeastClocks, Pass, Progress, Report};
 use crate::error::Result;
-use crate::ledger::{Boundary, DeadLetter, Recorder};
+use crate::ledger::{Boundary, DeadLetter, LetterId, Recorder};
 use crate::plan::Pipeline;
 use crate::spout::{Pace, Partition, Record};
 use crate::store::Mark;
-use crate::time::{Batcher, Time};
+use crate::time::{BatchId, Batcher, Time};
 
 /// How much of a dead letter's payload and reason is kept. Cassandra takes 16 MiB in one write.
 const LONGEST_PAYLOAD: usize = 8 << 20;
@@ -20,6 +20,8 @@ pub(super) struct Track {
     clock: Time,
     /// The time at which the clock next enters a new batch of some store.
     next_batch: Time,
+    /// The hour of the last boundary.
+    hour: Option<BatchId>,
     skip: std::iter::Peekable<std::vec::IntoIter<u64>>,
     recorder: Option<Recorder>,
 }
@@ -30,11 +32,18 @@ impl Track {
         let offset = partition.offset;
         let mut track = Self {
             spout,
-            reported: Progress { position, partition, records, clock, backlog: true },
+            reported: Progress {
+                position,
+                partition: Partition { offset: committed, ..partition },
+                records,
+                clock,
+                backlog: true,
+            },
             records,
             clock,
             // A run begins with a boundary, since it may have a store that the last one lacked.
             next_batch: if let Pass::Online { .. } = job.task.pass { Time::MIN } else { Time::MAX },
+            hour: None,
             skip: skip.into_iter().peekable(),
             recorder: matches!(job.task.pass, Pass::Online { archiving: true })
                 .then(|| Recorder::new(position, committed)),
@@ -57,7 +66,13 @@ impl Track {
             pipeline.set_origin((self.reported.position, record.offset), clocks.besides(self.reported.position));
             match pipeline.feed(self.spout, record, &mut self.clock) {
                 Ok(()) => self.note_boundary(record.offset, job, report),
-                Err(reason) => self.reject(record, reason, None, job, report),
+                Err(reason) => self.reject(
+                    &Record { time: record.time.or(Some(pipeline.context().now)), ..*record },
+                    reason,
+                    None,
+                    job,
+                    report,
+                ),
             }
             if let Some(store) = pipeline.take_late() {
                 let reason = format!(
@@ -85,10 +100,11 @@ impl Track {
     fn note_boundary(&mut self, offset: u64, job: &Job, report: &mut Report) {
         if self.clock >= self.next_batch {
             let (position, clock) = (self.reported.position, self.clock);
-            report.boundaries.push(Boundary { position, mark: Mark { offset, records: self.records }, clock });
             // Re-ingestion looks for the start of an hour.
-            let hourly = job.plan.beams.iter().any(|beam| beam.outlet.is_replaceable()).then(|| Batcher::hours(1));
-            let batchers = job.plan.stores.iter().map(|store| &store.schema.batcher).chain(&hourly);
+            let hours = job.plan.beams.iter().any(|beam| beam.outlet.is_replaceable()).then(|| Batcher::hours(1));
+            let hourly = hours.as_ref().is_some_and(|hours| self.hour.replace(hours.batch_of(clock)) != self.hour);
+            report.boundaries.push(Boundary { position, mark: Mark { offset, records: self.records }, clock, hourly });
+            let batchers = job.plan.stores.iter().map(|store| &store.schema.batcher).chain(&hours);
             self.next_batch =
                 batchers.map(|batcher| batcher.span_of(batcher.batch_of(clock)).end).min().unwrap_or(Time::MAX);
         }
@@ -102,10 +118,15 @@ impl Track {
     #[cold]
     fn reject(&self, record: &Record<'_>, mut reason: String, store: Option<String>, job: &Job, report: &mut Report) {
         reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
-        if record.payload.len() > LONGEST_PAYLOAD {
+        let is_cut = record.payload.len() > LONGEST_PAYLOAD;
+        if is_cut {
             reason += &format!(" (only the first 8 MiB of its {} bytes are kept)", record.payload.len());
         }
         let letter = DeadLetter {
+            id: LetterId { attempt: None, position: self.reported.position, offset: record.offset },
+            time: record.time,
+            flaw: record.flaw.or(is_cut.then_some("its bytes were too many to be kept")).map(Into::into),
+            envelope: record.envelope.into(),
             spout: job.plan.spouts[self.spout].name.clone(),
             source: self.reported.partition.source.clone(),
             partition: self.reported.partition.number,
@@ -114,7 +135,7 @@ impl Track {
             payload: record.payload[..record.payload.len().min(LONGEST_PAYLOAD)].to_vec(),
             store,
         };
-        report.dead_letters.push((self.reported.position, letter));
+        report.dead_letters.push(letter);
     }
 
     /// Compresses what has been recorded if it fills a chunk, and returns the raw bytes that are left.

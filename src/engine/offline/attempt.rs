@@ -8,7 +8,7 @@ use super::range::Range;
 use super::{Covered, Site};
 use crate::codec::Cells;
 use crate::error::{Error, Result};
-use crate::ledger::{DeadLetter, Letters};
+use crate::ledger::{DeadLetter, LetterId, Letters};
 use crate::plan::StorePlan;
 use crate::retry;
 use crate::store::{self, Manifest, Snapshot, Store, Table};
@@ -20,14 +20,33 @@ const DEAD_AFTER_MILLIS: i64 = 600_000;
 /// A base began as an attempt, whose own epochs stay below this.
 const ABSORBED_FROM: u64 = 1 << 32;
 
+/// Where an attempt's totals come from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    Recompute,
+    Fold,
+    Rebuild,
+    /// From the snapshot and the cells, into a whole new snapshot that has no pane before `horizon`.
+    Rewrite {
+        horizon: i64,
+    },
+}
+
+impl Mode {
+    /// Whether the last snapshot's base is replaced, and not added to.
+    fn replaces(self) -> bool {
+        !matches!(self, Self::Recompute | Self::Fold)
+    }
+}
+
 pub(super) struct Attempt<'a> {
     pub site: &'a Site<'a>,
     pub range: Range,
     /// Takes the totals that the attempt changes.
     pub table: Table,
-    /// The snapshot that it builds on. A rebuild has none.
+    /// The snapshot that it builds on. A rebuild or a rewrite has none.
     pub inherited: Option<Snapshot>,
-    rebuilds: bool,
+    mode: Mode,
     /// For file history, the first batch that the snapshot has covered.
     pub first: OnceLock<BatchId>,
     epoch: AtomicU64,
@@ -37,9 +56,9 @@ pub(super) struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     /// `None` if something has been published since the range was chosen.
-    pub(super) async fn begin(site: &'a Site<'a>, range: Range, rebuilds: bool) -> Result<Option<Self>> {
+    pub(super) async fn begin(site: &'a Site<'a>, range: Range, mode: Mode) -> Result<Option<Self>> {
         let ((place, name), table) = (site.store(range.store), range.manifest.online.for_totals());
-        let listing = store::Attempt { table, rebuilds, seen: Time::now() };
+        let listing = store::Attempt { table, rebuilds: mode.replaces(), seen: Time::now() };
         let enlist = |manifest: &mut Manifest| {
             if manifest.snapshot == range.manifest.snapshot && !lists(manifest, table) {
                 let dead = manifest
@@ -52,14 +71,14 @@ impl<'a> Attempt<'a> {
         if !lists(&Manifest::update(place, name, enlist).await?, table) {
             return Ok(None);
         }
-        let inherited = range.manifest.snapshot.clone().filter(|_| !rebuilds);
+        let inherited = range.manifest.snapshot.clone().filter(|_| !mode.replaces());
         let last_window = inherited.as_ref().map_or(i64::MIN, |snapshot| snapshot.last_window).into();
         Ok(Some(Self {
             site,
             range,
             table,
             inherited,
-            rebuilds,
+            mode,
             first: OnceLock::new(),
             epoch: 0.into(),
             last_window,
@@ -86,11 +105,10 @@ impl<'a> Attempt<'a> {
         retry::forever(|| self.place().write(self.table, epoch, Arc::clone(&totals))).await
     }
 
-    /// Keeps dead letters, each with its position number.
-    pub(super) async fn keep_letters(&self, letters: &[(usize, DeadLetter)]) -> Result<()> {
-        let entry = |(position, letter): &(usize, DeadLetter)| {
-            Letters::Offline(self.table.id)
-                .entry(*position, &DeadLetter { store: Some(self.plan().name.clone()), ..letter.clone() })
+    pub(super) async fn keep_letters(&self, letters: &[DeadLetter]) -> Result<()> {
+        let entry = |letter: &DeadLetter| {
+            let id = LetterId { attempt: Some(self.table.id), ..letter.id };
+            DeadLetter { id, store: Some(self.plan().name.clone()), ..letter.clone() }.entry()
         };
         let entries = letters.iter().map(entry).collect::<Result<Vec<_>>>()?;
         self.letters.fetch_add(entries.len() as u64, Relaxed);
@@ -102,16 +120,18 @@ impl<'a> Attempt<'a> {
     }
 
     /// Publishes, then drops the covered batches. `None` if another attempt was published first.
-    pub(super) async fn publish(&self, folded: bool) -> Result<Option<Covered>> {
+    pub(super) async fn publish(&self) -> Result<Option<Covered>> {
         let (Range { manifest: before, to, marks, .. }, table) = (&self.range, self.table);
-        let mut letters = self.inherited.as_ref().map(|snapshot| snapshot.letters.clone()).unwrap_or_default();
+        let continued = before.snapshot.as_ref().filter(|_| self.mode != Mode::Rebuild);
+        let mut letters = continued.map(|snapshot| snapshot.letters.clone()).unwrap_or_default();
         letters.extend((self.letters.load(Relaxed) > 0).then_some(table.id));
         let snapshot = Snapshot {
             id: table.id,
             sequence: before.snapshot.as_ref().map_or(0, |snapshot| snapshot.sequence) + 1,
-            lineage: if folded { self.inherited.as_ref().map_or(0, |snapshot| snapshot.lineage) } else { table.id },
+            lineage: if self.mode == Mode::Fold { continued.map_or(0, |snapshot| snapshot.lineage) } else { table.id },
+            horizon: if let Mode::Rewrite { horizon } = self.mode { horizon } else { before.horizon() },
             frontier: *to,
-            first: self.first.get().copied(),
+            first: self.first.get().copied().or(continued.and_then(|snapshot| snapshot.first)),
             reached: marks.iter().map(|(_, end)| *end).collect(),
             base: self.inherited.as_ref().map_or(table, |snapshot| snapshot.base),
             overlay: self.inherited.as_ref().map(|_| table),
@@ -120,13 +140,13 @@ impl<'a> Attempt<'a> {
         };
         let fills = |clock| match before.schema.from_history {
             true => to.covers(before.schema.batcher.batch_of(clock)),
-            false => self.rebuilds,
+            false => self.mode == Mode::Rebuild,
         };
         let publish = |manifest: &mut Manifest| {
             // Each publication unlists every attempt, so one that is listed builds on the latest snapshot.
             if lists(manifest, table) {
                 let losers = manifest.attempts.drain(..).map(|attempt| attempt.table).filter(|other| *other != table);
-                let replaced = manifest.snapshot.replace(snapshot.clone()).filter(|_| self.rebuilds);
+                let replaced = manifest.snapshot.replace(snapshot.clone()).filter(|_| self.mode.replaces());
                 let replaced = replaced
                     .into_iter()
                     .flat_map(|old| old.letters.into_iter().map(move |id| Table { id, ..old.base }).chain([old.base]));
@@ -194,8 +214,7 @@ pub(super) async fn settle(site: &Site<'_>, store: usize, mut manifest: Manifest
         for table in &manifest.garbage {
             retry::forever(|| place.delete(*table)).await?;
             if manifest.snapshot.as_ref().is_none_or(|snapshot| !snapshot.letters.contains(&table.id)) {
-                let shelf = Letters::Offline(table.id).shelf();
-                retry::forever(|| site.ledger().clear(&shelf)).await?;
+                Letters::Offline(table.id).clear(&**site.ledger()).await?;
             }
         }
         if overlay.is_none() && manifest.garbage.is_empty() {

@@ -16,7 +16,7 @@ const EXAMPLES: usize = 10;
 pub(super) async fn changes(attempt: &Attempt<'_>) -> Result<Changes> {
     let (plan, manifest) = (attempt.plan(), &attempt.range.manifest);
     let old = View { online: Some((manifest.online, manifest.frontier()..attempt.range.to)), ..View::of(manifest) };
-    let new = View { online: None, base: Some(attempt.table), overlay: None };
+    let new = View { online: None, base: Some(attempt.table), overlay: None, horizon: manifest.horizon() };
     let json = |text: String| RawValue::from_string(text).map_err(Error::worker);
     let (mut changes, mut next, summation) = (Changes::default(), Some(Bookmark::default()), plan.summation());
     while let Some(after) = next {

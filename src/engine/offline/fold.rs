@@ -17,7 +17,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) async fn fold(attempt: &Attempt<'_>) -> Result<()> {
     let (Range { manifest, from, to, .. }, plan, place) = (&attempt.range, attempt.plan(), attempt.place());
-    let view = View { online: Some((manifest.online, *from..*to)), base: None, overlay: None };
+    let view =
+        View { online: Some((manifest.online, *from..*to)), base: None, overlay: None, horizon: manifest.horizon() };
     let (mut next, summation) = (Some(Bookmark::default()), plan.summation());
     while let Some(after) = next {
         let page = retry::forever(|| view.page(place, &summation, &after)).await?;
@@ -43,12 +44,16 @@ impl Site<'_> {
         }
     }
 
-    /// A fold that fails changes no total, so it does not stop the run.
+    /// Folds, expires and sweeps. None of that changes a total by failing, so it does not stop the run.
     pub(in crate::engine) async fn fold_piles(&self) {
-        for (store, plan) in self.plan.stores.iter().enumerate().filter(|(_, plan)| !plan.schema.from_history) {
-            if let Err(error) = self.fold_pile(store).await {
+        for (store, plan) in self.plan.stores.iter().enumerate() {
+            let folded = if plan.schema.from_history { Ok(()) } else { self.fold_pile(store).await };
+            if let Err(error) = folded.and(self.expire(store).await) {
                 tracing::warn!("store `{}` could not be folded: {error}", plan.name);
             }
+        }
+        if let Err(error) = self.sweep_boundaries().await {
+            tracing::warn!("the ledger could not be swept: {error}");
         }
     }
 

@@ -20,7 +20,7 @@ pub(super) async fn recompute(site: &Site<'_>, attempts: &[Attempt<'_>], request
     let (plan, range) = (attempt.plan(), &attempt.range);
     let batcher = &plan.schema.batcher;
     let history = Some((batcher.clone(), batcher.start_of(range.from.0)..batcher.start_of(range.to.0)));
-    let mut input = Input { sources: Vec::new(), assignments: Vec::new(), history };
+    let mut input = Input { sources: Vec::new(), assignments: Vec::new(), history, positions: Vec::new() };
     for (source, name) in plan.spouts.iter().enumerate() {
         if request.history.get(name).is_none() {
             return Err(Error::Usage(format!("store `{}` also needs --history {name}=PATH", plan.name)));
@@ -50,7 +50,7 @@ pub(super) async fn recompute(site: &Site<'_>, attempts: &[Attempt<'_>], request
     let place_of = |letter: &DeadLetter| (letter.source.clone(), letter.offset);
     let mut known = HashSet::new();
     for id in attempt.inherited.iter().flat_map(|snapshot| snapshot.letters.clone()).collect::<Vec<_>>() {
-        let letters = Letters::Offline(id).read(Arc::clone(site.ledger()), 0);
+        let letters = Letters::Offline(id).read_all(Arc::clone(site.ledger()), 0);
         known.extend(letters.map_ok(|letter| (letter.source, letter.offset)).try_collect::<Vec<_>>().await?);
     }
     let mut seen = recompute::run(site, attempts, input, |letter| !known.contains(&place_of(letter))).await?.batches;

@@ -5,6 +5,7 @@
 
 mod attempt;
 mod compare;
+mod erase;
 mod fold;
 mod history;
 mod range;
@@ -14,6 +15,8 @@ mod replay;
 mod request;
 mod site;
 
+pub(crate) use erase::forget;
+pub use erase::{Erased, Remains};
 pub use reingest::Replaced;
 pub(crate) use reingest::replace_beam;
 pub use request::{Change, Changes, Covered, Method, Offline};
@@ -22,7 +25,7 @@ pub(super) use site::Site;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use self::attempt::Attempt;
+use self::attempt::{Attempt, Mode};
 use self::range::Range;
 use self::site::Chore;
 use crate::connectors::Databases;
@@ -91,8 +94,13 @@ async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offli
         return Ok(ranges.iter().map(|range| range.describe(site.plan)).collect());
     }
     let mut attempts = Vec::new();
+    let mode = match request.method {
+        Method::Recompute => Mode::Recompute,
+        Method::Fold => Mode::Fold,
+        Method::Rebuild => Mode::Rebuild,
+    };
     for range in ranges {
-        attempts.extend(Attempt::begin(site, range, request.method == Method::Rebuild).await?);
+        attempts.extend(Attempt::begin(site, range, mode).await?);
     }
     // A rebuild fills its joins afresh, in tables that are never published.
     let summed = attempts.len();
@@ -100,7 +108,7 @@ async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offli
         let joins: BTreeSet<usize> = attempts.iter().flat_map(|it| site.plan.looked_up(&it.plan().lookups)).collect();
         for store in joins {
             let range = Range { store, manifest: site.manifest(store).await?, ..first.clone() };
-            attempts.push(Attempt::begin(site, range, true).await?.ok_or(Error::Superseded)?);
+            attempts.push(Attempt::begin(site, range, mode).await?.ok_or(Error::Superseded)?);
         }
     }
     let (sums, scratch) = attempts.split_at(summed);
@@ -123,8 +131,7 @@ async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offli
     };
     futures::future::try_join_all(scratch.iter().map(Attempt::abandon)).await?;
     if outcome.is_ok() && !request.dry_run {
-        let published =
-            futures::future::try_join_all(sums.iter().map(|it| it.publish(request.method == Method::Fold))).await?;
+        let published = futures::future::try_join_all(sums.iter().map(Attempt::publish)).await?;
         return Ok(published.into_iter().flatten().collect());
     }
     let were_open = futures::future::try_join_all(sums.iter().map(Attempt::abandon)).await?;

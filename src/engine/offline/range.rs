@@ -55,6 +55,19 @@ impl Range {
         to: Frontier,
         rebuilds: bool,
     ) -> Result<Option<Self>> {
+        let range = Self::covering(site, store, manifest, head, to, rebuilds).await?;
+        Ok((range.records() != Some(0) || !range.batches.is_empty()).then_some(range))
+    }
+
+    /// Like `up_to`, even if it is empty.
+    pub(super) async fn covering(
+        site: &Site<'_>,
+        store: usize,
+        manifest: Manifest,
+        head: &Head,
+        to: Frontier,
+        rebuilds: bool,
+    ) -> Result<Self> {
         let (plan, place) = (&site.plan.stores[store], site.store(store).0);
         let mut batches = retry::forever(|| place.written(manifest.online)).await?.batches;
         batches.retain(|batch| to.covers(*batch) && !manifest.frontier().covers(*batch));
@@ -73,8 +86,7 @@ impl Range {
             }
         }
         let from = if rebuilds { Frontier::START } else { manifest.frontier() };
-        let range = Self { store, from, to, marks, batches, manifest };
-        Ok((range.records() != Some(0) || !range.batches.is_empty()).then_some(range))
+        Ok(Self { store, from, to, marks, batches, manifest })
     }
 
     fn records(&self) -> Option<u64> {
@@ -114,7 +126,11 @@ async fn boundaries(site: &Site<'_>, store: usize, head: &Head, frontier: Fronti
     let time = plan.schema.batcher.start_of(frontier.0);
     let cut = head.stores.get(&plan.name).and_then(|mark| mark.cuts.iter().find(|cut| cut.floor >= frontier));
     let find = async |position: usize| {
-        let crossed = retry::forever(|| Boundary::find(&**site.ledger(), position, time)).await?;
+        let crossed = match time {
+            // The first boundary may have been swept.
+            Time::MIN => Some(head.positions[position].first_mark()),
+            _ => retry::forever(|| Boundary::find(&**site.ledger(), Boundary::BATCHES, position, time)).await?,
+        };
         // A partition that is no longer read has not crossed, and never will.
         let ends = [crossed, cut.map(|cut| head.mark_among(&cut.marks, position))];
         Ok((position, ends.into_iter().flatten().fold(head.positions[position].mark(), Mark::min)))

@@ -1,6 +1,9 @@
 //! Runs the topology over bounded input.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures::TryStreamExt;
 
 use super::Site;
 use super::attempt::Attempt;
@@ -9,14 +12,17 @@ use crate::engine::guard::Guards;
 
 use crate::engine::tables::Tables;
 use crate::error::Result;
-use crate::ledger::DeadLetter;
+use crate::ledger::{DeadLetter, Digest, Forgotten};
 use crate::plan::{Purpose, Uncached};
+use crate::retry;
 use crate::time::{BatchId, Batcher, Time};
 
 /// What a pass reads. An assignment's position is its own place in the list.
 pub(super) struct Input {
     pub sources: Vec<Source>,
     pub assignments: Vec<Assignment>,
+    /// By assignment, its partition's number in the head. File history has none.
+    pub positions: Vec<usize>,
     /// For file history, the store's batcher and the event times that count.
     pub history: Option<(Batcher, std::ops::Range<Time>)>,
 }
@@ -38,18 +44,18 @@ pub(super) async fn run(
     is_new: impl Fn(&DeadLetter) -> bool,
 ) -> Result<Read> {
     let times = input.history.clone().map(|(_, times)| times);
-    let summing = |attempt: &Attempt<'_>| Summing {
-        purpose: Purpose::Snapshot { times: times.clone() },
-        table: attempt.table,
-        base: attempt.inherited.as_ref().map(|snapshot| snapshot.base),
-        uncached: Uncached::totals(attempt.inherited.as_ref().map(|snapshot| snapshot.last_window)),
-    };
-    let stores = (0..site.plan.stores.len())
-        .map(|store| attempts.iter().find(|it| it.range.store == store).map(summing))
-        .collect();
+    let mut stores = vec![None; site.plan.stores.len()];
+    for attempt in attempts {
+        stores[attempt.range.store] = Some(Summing {
+            purpose: Purpose::Snapshot { times: times.clone(), forgotten: forgotten(attempt, &input.positions).await? },
+            table: attempt.table,
+            base: attempt.inherited.as_ref().map(|snapshot| snapshot.base),
+            uncached: Uncached::totals(attempt.inherited.as_ref().map(|snapshot| snapshot.last_window)),
+        });
+    }
     let is_new = &is_new;
     let keep = |Epoch { mut cells, mut report, .. }: Epoch| async move {
-        report.dead_letters.retain(|(_, letter)| is_new(letter));
+        report.dead_letters.retain(is_new);
         let mut writes = Vec::new();
         for attempt in attempts {
             let (totals, letters) = (std::mem::take(&mut cells[attempt.range.store]), &report.dead_letters);
@@ -65,10 +71,27 @@ pub(super) async fn run(
     pass(site, input, stores, vec![false; site.plan.beams.len()], keep).await
 }
 
+/// For each key that a rebuild is to leave out, the offset of each assignment from which it counts again.
+async fn forgotten(attempt: &Attempt<'_>, positions: &[usize]) -> Result<BTreeMap<Digest, Vec<u64>>> {
+    let (mut keys, online) = (BTreeMap::new(), attempt.range.manifest.online);
+    if attempt.inherited.is_none() {
+        let all: Vec<Forgotten> =
+            retry::forever(|| Forgotten::read(Arc::clone(attempt.site.ledger()), online).try_collect()).await?;
+        for Forgotten { key, marks } in all {
+            for (from, position) in
+                keys.entry(key).or_insert_with(|| vec![0; positions.len()]).iter_mut().zip(positions)
+            {
+                *from = marks.get(*position).map_or(0, |mark| mark.offset).max(*from);
+            }
+        }
+    }
+    Ok(keys)
+}
+
 /// Reads `input` for the given stores and beams, and hands `keep` each epoch.
 pub(super) async fn pass<F: Future<Output = Result<()>>>(
     site: &Site<'_>,
-    Input { sources, assignments, history }: Input,
+    Input { sources, assignments, history, .. }: Input,
     stores: Vec<Option<Summing>>,
     beams: Vec<bool>,
     keep: impl Fn(Epoch) -> F,

@@ -64,7 +64,7 @@ pub(crate) async fn replace_beam(
     let (input, ends) = replay::input(&site, &head, &marks).await?;
     let keep = |epoch: Epoch| {
         let kept = match epoch.report.dead_letters.first() {
-            Some((_, letter)) => Err(Error::Mismatch(format!(
+            Some(letter) => Err(Error::Mismatch(format!(
                 "this code fails on offset {} of {}, which the run counted, so replacing might lose it: {}",
                 letter.offset, letter.source, letter.reason
             ))),
@@ -112,7 +112,7 @@ async fn marks(site: &Site<'_>, beam: &BeamPlan, head: &Head, times: &Range<Time
     let (hour, mut marks) = (Tumbling::hours(1).start_of(times.start), Vec::new());
     for (position, at) in head.positions.iter().enumerate() {
         // Events that the old code filtered out may come before its first row.
-        let reached = retry::forever(|| Boundary::find(&**site.ledger(), position, hour)).await?;
+        let reached = retry::forever(|| Boundary::find(&**site.ledger(), Boundary::HOURS, position, hour)).await?;
         let start = reached.into_iter().fold(head.mark_among(&starts, position).min(at.mark()), Mark::min);
         marks.push((if beam.spouts.contains(&at.spout) { start } else { at.mark() }, at.mark()));
     }

@@ -12,7 +12,7 @@ use super::attempt::Attempt;
 use super::recompute::{self, Input, Read};
 use crate::connectors::archive::ArchiveReader;
 use crate::engine::crew::{Assignment, Reach};
-use crate::engine::{archiver, spouts};
+use crate::engine::{archiver, retried, spouts};
 use crate::error::{Error, Result};
 use crate::ledger::{Head, Letters};
 use crate::retry;
@@ -48,7 +48,7 @@ pub(super) async fn input(
     head: &Head,
     marks: &[(Mark, Mark)],
 ) -> Result<(Input, Vec<(Partition, Mark)>)> {
-    let mut input = Input { sources: Vec::new(), assignments: Vec::new(), history: None };
+    let mut input = Input { sources: Vec::new(), assignments: Vec::new(), history: None, positions: Vec::new() };
     let archive = archiver::existing(site.settings, head).await?.zip(head.archive.as_ref());
     if let Some((archive, _)) = archive.clone() {
         let reach = if matches!(site.settings.archive, Some(Place::S3(_))) { Reach::Archive } else { Reach::Leader };
@@ -62,7 +62,15 @@ pub(super) async fn input(
         let archived =
             archive.as_ref().map_or(end, |(_, mark)| head.mark_among(&mark.began, position).clamp(start, end));
         let mut pieces = vec![(0, ArchiveReader::partition(position, &at.partition, archived.offset), archived, end)];
-        if start.records < archived.records {
+        if start.records < archived.records && at.is_internal() {
+            pieces.push((
+                input.sources.len(),
+                Partition { offset: start.offset, ..at.partition.clone() },
+                start,
+                archived,
+            ));
+            input.sources.push(retried::source(site.ledger(), true));
+        } else if start.records < archived.records {
             let (source, reader) = match opened.entry(spout) {
                 Entry::Occupied(known) => known.get().clone(),
                 Entry::Vacant(new) => {
@@ -82,6 +90,7 @@ pub(super) async fn input(
         for (source, partition, start, end) in pieces.into_iter().filter(|(.., start, end)| start.records < end.records)
         {
             let skip = retry::forever(|| dead_offsets(site, position, start.offset, end.offset)).await?;
+            input.positions.push(position);
             let (position, records, until, clock) = (ends.len(), start.records, Some(end.offset), Time::MIN);
             ends.push((partition.clone(), end));
             input.assignments.push(Assignment {
@@ -112,7 +121,7 @@ async fn open_spout(site: &Site<'_>, head: &Head, spout: usize) -> Result<Arc<dy
 /// A dead letter counts in no store, whatever today's code would make of it.
 async fn dead_offsets(site: &Site<'_>, position: usize, from: u64, to: u64) -> Result<Vec<u64>> {
     let offsets = Letters::Online(position)
-        .read(Arc::clone(site.ledger()), from)
+        .read_all(Arc::clone(site.ledger()), from)
         .try_filter(|letter| future::ready(letter.store.is_none()))
         .map_ok(|letter| letter.offset);
     offsets.try_take_while(|offset| future::ready(Ok(*offset < to))).try_collect().await

@@ -1,6 +1,7 @@
 //! A deployment's ledger and stores, as an offline run uses them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 
 use super::{Method, Offline, attempt};
 use crate::connectors::{self, Access, Database, Databases};
@@ -22,6 +23,8 @@ pub(in crate::engine) struct Site<'s> {
     pub settings: &'s Settings,
     pub metrics: &'s Metrics,
     pub stores: Stores,
+    /// The hour before which this run has swept the boundaries.
+    pub swept_hour: AtomicI64,
     ledger_place: Place,
     database: Database,
 }
@@ -45,7 +48,7 @@ impl<'s> Site<'s> {
         let database = databases.open(&ledger_place, settings, access).await?;
         let stores = Stores::open(plan, settings, databases, &ledger_place, access).await?;
         stores.check(plan, &*database.ledger).await?;
-        Ok(Self { plan, settings, metrics, stores, ledger_place, database })
+        Ok(Self { plan, settings, metrics, stores, swept_hour: i64::MIN.into(), ledger_place, database })
     }
 
     pub(in crate::engine) fn ledger(&self) -> &Arc<dyn Ledger> {
@@ -101,7 +104,7 @@ impl<'s> Site<'s> {
         ownership.release(ownership.keep(work).await).await.map(|()| true)
     }
 
-    async fn close_batches(&self, stores: &[usize]) -> Result<()> {
+    pub(super) async fn close_batches(&self, stores: &[usize]) -> Result<()> {
         let mut request = Request::default();
         for &store in stores {
             request.0.push((self.store(store).1.into(), self.manifest(store).await?.frontier()));

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use crate::codec::{Cell, Cells};
 use crate::error::{Error, Result};
 use crate::plan::{Past, Plan, StorePlan};
-use crate::store::{Bookmark, Page, windows};
+use crate::store::{Bookmark, Lineage, Page, windows};
 use crate::time::{BatchId, Window};
 
 /// What a key or a pane costs besides its bytes.
@@ -47,8 +47,8 @@ pub(super) struct Known {
     plan: Plan,
     store: usize,
     past: Arc<dyn Past>,
-    /// Once looked up. It has no number while the store is incomplete.
-    lineage: Option<Option<i64>>,
+    /// Once looked up. It is `None` while the store is incomplete.
+    lineage: Option<Option<Lineage>>,
     keys: HashMap<Vec<u8>, Panes>,
     /// Whether a key that is not here has no total.
     whole: bool,
@@ -69,7 +69,7 @@ impl Known {
         &self.plan.stores[self.store]
     }
 
-    pub(super) fn lineage(&self) -> Option<i64> {
+    pub(super) fn lineage(&self) -> Option<Lineage> {
         self.lineage.flatten()
     }
 
@@ -138,6 +138,11 @@ impl Known {
     pub(super) fn windows(&self, key: &[u8], mut starts: RangeInclusive<i64>) -> Result<Cells> {
         let Some(Panes { totals, .. }) = self.keys.get(key) else { return Ok(Cells::default()) };
         let window = self.store().schema.window.as_ref();
+        // What is left of an expired window is not its total.
+        starts = self.lineage().map_or(i64::MIN, |it| it.horizon).max(*starts.start())..=*starts.end();
+        if starts.is_empty() {
+            return Ok(Cells::default());
+        }
         let (mut first, mut last) = (*starts.start(), starts.end().saturating_add(reach(window)));
         if let Some(gap) = window.and_then(Window::gap) {
             // A session's panes are neighbours.

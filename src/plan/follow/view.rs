@@ -14,6 +14,7 @@ use crate::codec::{Cell, Cells, key, value};
 use crate::error::{Error, Result};
 use crate::plan::context::guarded;
 use crate::plan::{Past, Plan};
+use crate::store::Lineage;
 
 /// A total is held this many times over: here, and before and after each step of the ranking.
 const COPIES: usize = 5;
@@ -56,7 +57,7 @@ pub(super) struct View {
     plan: Plan,
     index: usize,
     /// Of the sources, when they were loaded. It has no ranking while one is incomplete.
-    lineages: Option<Vec<i64>>,
+    lineages: Option<Vec<Lineage>>,
     ranking: Option<Ranking>,
     /// What each total has put into the ranking, by input, key and window.
     ranked: HashMap<(usize, Group), (Group, Rank)>,
@@ -75,7 +76,7 @@ impl View {
     pub(super) fn load_if_stale(&mut self, known: &BTreeMap<usize, Known>) -> Result<()> {
         let plan = self.plan.clone();
         let ViewPlan { inputs, keep, .. } = &plan.views[self.index];
-        let lineages: Option<Vec<i64>> = inputs.iter().map(|input| known[&input.store].lineage()).collect();
+        let lineages: Option<Vec<Lineage>> = inputs.iter().map(|input| known[&input.store].lineage()).collect();
         if lineages == self.lineages {
             return Ok(());
         }

@@ -1,0 +1,75 @@
+//! `dead-letters` and `forget`.
+
+use futures::TryStreamExt;
+
+use super::output::{self, say};
+use super::run::counted;
+use crate::deployment::Deployment;
+use crate::error::{Error, Result};
+use crate::ledger::{DeadLetter, LetterId, Verdict};
+
+#[derive(clap::Args)]
+pub(super) struct LettersArgs {
+    #[command(subcommand)]
+    verdict: Option<Action>,
+    /// Only those whose reason has this text
+    #[arg(long, global = true, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Only those of this spout
+    #[arg(long, global = true, value_name = "NAME")]
+    of_spout: Option<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Have them read once more, by the code that runs now or next
+    Retry(Which),
+    /// Delete their bytes, so that they never count
+    Discard(Which),
+}
+
+#[derive(clap::Args)]
+struct Which {
+    /// The ids that `dead-letters` prints
+    #[arg(value_name = "ID")]
+    ids: Vec<LetterId>,
+    /// Every dead letter
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+}
+
+impl LettersArgs {
+    pub(super) async fn execute(&self, deployment: &Deployment) -> Result<()> {
+        let passes = |letter: &DeadLetter| {
+            self.reason.as_ref().is_none_or(|part| letter.reason.contains(part))
+                && self.of_spout.as_ref().is_none_or(|spout| letter.spout == *spout)
+        };
+        let (verdict, done, Which { ids, all }) = match &self.verdict {
+            Some(Action::Retry(which)) => (Verdict::Retry, "retried", which),
+            Some(Action::Discard(which)) => (Verdict::Discard, "discarded", which),
+            None => {
+                let letters = deployment.dead_letters().await?.try_filter(|letter| std::future::ready(passes(letter)));
+                return output::print_stream(letters.map_ok(output::dead_letter)).await;
+            }
+        };
+        if ids.is_empty() && !all && self.reason.is_none() && self.of_spout.is_none() {
+            return Err(Error::Usage("say which dead letters: give ids, --reason, --of-spout or --all".into()));
+        }
+        let unseen = parking_lot::Mutex::new(std::collections::BTreeSet::from_iter(ids));
+        let chosen = |letter: &DeadLetter| (ids.is_empty() || unseen.lock().remove(&letter.id)) && passes(letter);
+        let count = deployment.settle_dead_letters(verdict, chosen).await?;
+        say(format_args!("{done} {}", counted(count, "dead letter")));
+        let unknown =
+            |id| Err(Error::NotFound(format!("there is no dead letter {id}; it may have been retried or discarded")));
+        unseen.into_inner().first().map_or(Ok(()), unknown)
+    }
+}
+
+pub(super) async fn forget(deployment: &Deployment, store: &str, keys: &[String]) -> Result<()> {
+    let erased = deployment.forget(store, &Vec::from_iter(keys.iter().map(String::as_str))).await?;
+    say(format_args!(
+        "store `{store}`: erased {}. Raw records, or what was made of them, may still lie in:",
+        counted(erased.totals, "total")
+    ));
+    output::print(erased.remains.iter().map(output::to_json)).await
+}

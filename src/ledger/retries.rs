@@ -1,0 +1,122 @@
+//! Retrying and discarding dead letters.
+//!
+//! A retried letter is copied to an internal partition of its spout, and read from there like any
+//! record. Its first offset stays passed over for ever, so no later run counts it twice.
+//!
+//! One register decides each batch of letters. Carrying a batch out can be repeated, and whoever
+//! finds one there does so before deciding another.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{DeadLetter, Entry, Ledger, LetterId, key_of};
+use crate::codec::stored;
+use crate::error::{Error, Result};
+use crate::register::{self, Certainty, Versioned};
+use crate::retry;
+
+const REGISTER: &str = "retries";
+
+/// What becomes of dead letters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    /// They are read once more, by the code that runs now or next.
+    Retry,
+    /// Their bytes are deleted, and they never count.
+    Discard,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Retries {
+    /// By spout, the end of its internal partition.
+    pub ends: BTreeMap<String, u64>,
+    /// The batch that has been decided but may not have been carried out.
+    decided: Option<(Verdict, Vec<LetterId>)>,
+    /// Tells its decider's swap from another's of the same letters.
+    decider: i64,
+}
+
+impl Retries {
+    /// The source of each spout's internal partition. No topic or absolute path has this name.
+    pub(crate) const SOURCE: &str = "retried dead letters";
+
+    pub(crate) async fn read(ledger: &dyn Ledger, certainty: Certainty) -> Result<Versioned<Self>> {
+        let found = retry::forever(|| register::read(ledger, REGISTER, certainty)).await?;
+        Ok(found.unwrap_or(Versioned { version: 0, value: Self::default() }))
+    }
+
+    /// The first few records of a spout's internal partition from `offset` on.
+    pub(crate) async fn list(ledger: &dyn Ledger, spout: &str, offset: u64) -> Result<Vec<DeadLetter>> {
+        let entries = ledger.list(&shelf(spout), &key_of([offset]), 256).await?;
+        let in_sequence = entries.iter().zip(offset..).take_while(|(entry, offset)| entry.key == key_of([*offset]));
+        in_sequence.map(|(entry, _)| stored::decode(&entry.value)).collect()
+    }
+
+    /// Settles those of `letters` that nobody else has, and returns how many they are.
+    pub(crate) async fn settle(ledger: &dyn Ledger, verdict: Verdict, letters: &[LetterId]) -> Result<u64> {
+        let mut settled = None;
+        loop {
+            let Versioned { version, value: mut next } = Self::read(ledger, Certainty::Settled).await?;
+            let mut deciding = None;
+            match (next.decided.take(), settled) {
+                (Some((verdict, letters)), _) => next.carry_out(ledger, verdict, &letters).await?,
+                (None, Some(count)) => return Ok(count),
+                (None, None) => {
+                    let open =
+                        async |id: LetterId| Ok((!retry::forever(|| id.is_settled(ledger)).await?).then_some(id));
+                    let mut open: Vec<LetterId> = retry::concurrently(letters.iter().copied().map(open).collect())
+                        .await?
+                        .into_iter()
+                        .flatten()
+                        .collect();
+                    open.sort_unstable();
+                    open.dedup();
+                    (deciding, next.decider) = (Some(open.len() as u64), crate::fresh_id());
+                    next.decided = Some((verdict, open));
+                }
+            }
+            if register::swap_surely(ledger, REGISTER, version, &stored::encode(&next)?).await? {
+                settled = settled.or(deciding);
+            }
+        }
+    }
+
+    async fn carry_out(&mut self, ledger: &dyn Ledger, verdict: Verdict, ids: &[LetterId]) -> Result<()> {
+        // A letter may be large, so only a few are held at a time.
+        for ids in ids.chunks(32) {
+            let mut entries: Vec<Entry> = ids.iter().map(|id| id.settlement()).collect();
+            for letter in
+                futures::future::try_join_all(ids.iter().map(|id| retry::forever(move || id.find(ledger)))).await?
+            {
+                entries.extend(match (verdict, letter) {
+                    (Verdict::Retry, Some(letter)) => {
+                        let end = self.ends.entry(letter.spout.clone()).or_default();
+                        *end += 1;
+                        Some(Entry {
+                            shelf: shelf(&letter.spout),
+                            key: key_of([*end - 1]),
+                            value: stored::encode(&letter)?,
+                        })
+                    }
+                    (Verdict::Retry, None) => return Err(Error::damaged("the ledger has lost a dead letter")),
+                    (Verdict::Discard, letter) => {
+                        let emptied = |letter| DeadLetter {
+                            reason: String::new(),
+                            payload: Vec::new(),
+                            envelope: Default::default(),
+                            ..letter
+                        };
+                        letter.map(|letter| emptied(letter).entry()).transpose()?
+                    }
+                });
+            }
+            retry::forever(|| ledger.put(&entries)).await?;
+        }
+        Ok(())
+    }
+}
+
+fn shelf(spout: &str) -> String {
+    format!("retried/{spout}")
+}
