@@ -5,21 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::ClientConfig;
-use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, FutureProducer, FutureRecord, Producer};
 use serde_json::{Value, json};
 use summerhouse::beam::{Message, Messages, Receipt};
 use summerhouse::{Deployment, Plan, Settings, Time, connectors, text};
 
-use crate::rig::{Background, Rig, fresh_name, generator, output, quantile};
+use crate::rig::{Background, Rig, fresh_name, generator, output, quantile, runtime};
 
 const BATCH: usize = 50_000;
 const BATCHES: usize = 60;
 const PATIENCE: Duration = Duration::from_secs(30);
-
-fn runtime() -> tokio::runtime::Runtime {
-    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
-}
 
 fn new_topic(rig: &Rig) -> String {
     let topic = fresh_name();
@@ -29,13 +24,10 @@ fn new_topic(rig: &Rig) -> String {
 
 /// Million messages a second, once the topic is seen to hold them all.
 fn rate(rig: &Rig, topic: &str, took: Duration) -> f64 {
-    let client: BaseConsumer = ClientConfig::new().set("bootstrap.servers", rig.broker()).create().unwrap();
-    let offsets = || {
-        (0..4).map(|partition| client.fetch_watermarks(topic, partition, PATIENCE).unwrap().1 as usize).sum::<usize>()
-    };
     std::thread::sleep(Duration::from_millis(200));
+    let offsets = rig.offsets(topic).unwrap() as usize;
     // Transaction markers take offsets too.
-    assert!((BATCH * BATCHES..BATCH * BATCHES + 5000).contains(&offsets()), "{topic} has {} offsets", offsets());
+    assert!((BATCH * BATCHES..BATCH * BATCHES + 5000).contains(&offsets), "{topic} has {offsets} offsets");
     (BATCH * BATCHES) as f64 / took.as_secs_f64() / 1e6
 }
 
@@ -76,7 +68,7 @@ async fn topology(rig: &Rig, source: &str) -> f64 {
     let plan = Plan::new(|t| t.spout("lines", text()).write(t.beam("out").payload(|line: &&str| *line)));
     let (topic, mut settings) = (new_topic(rig), Settings::new(&fresh_name()));
     settings.spouts.bind(source).unwrap();
-    settings.stores.bind(rig.folder.path().to_str().unwrap()).unwrap();
+    settings.stores.bind(rig.embedded()).unwrap();
     settings.beams.bind(&rig.kafka(&topic)).unwrap();
     settings.until_end = true;
     let began = Instant::now();
@@ -112,16 +104,7 @@ pub(crate) fn druid(rig: &Rig) {
     rig.servers("start", &["druid"]);
     let (name, host) = (new_topic(rig), &rig.host);
     let beam = format!("druid://{host}:8081/{name}?kafka={}", rig.broker());
-    let places = [
-        "--deployment",
-        &name,
-        "--spout",
-        &rig.kafka(&name),
-        "--store",
-        rig.folder.path().to_str().unwrap(),
-        "--beam",
-        &beam,
-    ];
+    let places = ["--deployment", &name, "--spout", &rig.kafka(&name), "--store", rig.embedded(), "--beam", &beam];
     let job = Background::start(Command::new(env!("CARGO_BIN_EXE_wikipedia")).arg("run").args(places));
     let producer: FutureProducer = ClientConfig::new().set("bootstrap.servers", rig.broker()).create().unwrap();
     let edit = |channel: &str| {

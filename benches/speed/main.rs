@@ -5,12 +5,23 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod adstats;
 mod bare;
 mod beams;
+mod campaigns;
+mod cassandra;
+mod costs;
+mod deployed;
+mod hot_sketches;
 mod latency;
+mod numbers;
 mod objects;
 mod offline;
+mod operators;
+mod program;
+mod restart;
 mod rig;
+mod rounds;
 mod throughput;
 
 use rig::Rig;
@@ -21,6 +32,12 @@ const JOBS: &[Job] = &[
     ("thousand-ads", throughput::thousand_ads),
     ("million-ads", throughput::million_ads),
     ("memory", throughput::memory),
+    ("operators", operators::cost_of_each),
+    ("campaigns", campaigns::beside_adstats),
+    ("cluster", deployed::as_cluster),
+    ("metrics", deployed::with_metrics),
+    ("hot-sketches", hot_sketches::into_cassandra),
+    ("restart", restart::by_stored_keys),
     ("latency", latency::to_cassandra),
     ("offline-speed", offline::beside_run),
     ("offline-cost", offline::by_snapshot_size),

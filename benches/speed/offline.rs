@@ -2,54 +2,18 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use summerhouse::Client;
 
-use crate::rig::{Rig, fresh_name, measure, output, quantile};
-
-fn stores(rig: &Rig) -> [(&'static str, String); 2] {
-    [("embedded", rig.folder.path().to_str().unwrap().into()), ("Cassandra", rig.cassandra())]
-}
-
-/// A fresh deployment of a bundled topology.
-struct Program<'p> {
-    path: &'p str,
-    name: String,
-    store: &'p str,
-    spout: &'p str,
-}
-
-impl<'p> Program<'p> {
-    fn new(path: &'p str, store: &'p str, spout: &'p str) -> Self {
-        Self { path, name: fresh_name(), store, spout }
-    }
-
-    fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(self.path);
-        command.args(args).args(["--deployment", &self.name, "--store", self.store, "--spout", self.spout]);
-        command
-    }
-
-    /// The seconds that a command takes, and what it prints.
-    fn time(&self, args: &[&str]) -> (f64, String) {
-        let (run, printed) = measure(&mut self.command(args), 1);
-        (1.0 / run.events_per_s, printed)
-    }
-
-    fn sorted_dump(&self, store: &str) -> Vec<String> {
-        let mut rows: Vec<String> = output(&mut self.command(&["dump", store])).lines().map(Into::into).collect();
-        rows.sort();
-        rows
-    }
-}
+use crate::program::Program;
+use crate::rig::{Rig, fresh_name, output, quantile};
 
 /// `run`, then a rebuild, which is an offline run over exactly the same records.
 pub(crate) fn beside_run(rig: &Rig) {
     let topic = rig.kafka(&rig.ads(1000, rig.events));
     println!("| Store | `run`, million events/s | Offline | Ratio |\n|---|---|---|---|");
-    for (name, store) in stores(rig) {
+    for (name, store) in rig.stores() {
         let round = |_| {
             let job = Program::new(env!("CARGO_BIN_EXE_adstats"), &store, &topic);
             let (online, before) = (job.time(&["run", "--until-end"]).0, job.sorted_dump("views"));
@@ -80,7 +44,7 @@ pub(crate) fn by_snapshot_size(rig: &Rig) {
     println!(
         "| Store | Keys in the snapshot | Seconds for {NEW_RECORDS} new records on {NEW_KEYS} of them |\n|---|---|---|"
     );
-    for ((name, store), keys) in stores(rig).iter().flat_map(|store| [100_000, 1_000_000].map(|keys| (store, keys))) {
+    for ((name, store), keys) in rig.stores().iter().flat_map(|store| [100_000, 1_000_000].map(|keys| (store, keys))) {
         let file = rig.folder.path().join(fresh_name());
         let job = Program::new(env!("CARGO_BIN_EXE_wikipedia"), store, file.to_str().unwrap());
         append_edits(&file, (0..keys).map(|page| (0, page)).chain([(1, 0)]));

@@ -4,11 +4,17 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::time::TimeValLike;
+use nix::unistd::Pid;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use summerhouse::{Deployment, Plan, Settings};
 
 const ALL: [&str; 3] = ["kafka", "cassandra", "druid"];
 const OWN_HOST: &str = "127.0.0.13";
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Rig {
     pub host: String,
@@ -24,6 +30,24 @@ pub(crate) fn script(path: &str) -> Command {
 
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().unwrap().get()
+}
+
+pub(crate) fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
+}
+
+/// Different addresses on loopback, which were free a moment ago.
+pub(crate) fn free_addresses<const N: usize>() -> [String; N] {
+    let listeners = [(); N].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    listeners.map(|listener| listener.local_addr().unwrap().to_string())
+}
+
+/// A deployment in this process, with default settings but for what `adjust` does.
+pub(crate) fn deploy(plan: Plan, name: &str, store: &str, adjust: impl FnOnce(&mut Settings)) -> Deployment {
+    let mut settings = Settings::new(name);
+    settings.stores.bind(store).unwrap();
+    adjust(&mut settings);
+    Deployment::new(plan, settings).unwrap()
 }
 
 impl Rig {
@@ -61,12 +85,27 @@ impl Rig {
         format!("cassandra://{}:9042/bench", self.host)
     }
 
+    pub(crate) fn embedded(&self) -> &str {
+        self.folder.path().to_str().unwrap()
+    }
+
+    /// Each kind of store, after its name.
+    pub(crate) fn stores(&self) -> [(&'static str, String); 2] {
+        [("embedded", self.embedded().into()), ("Cassandra", self.cassandra())]
+    }
+
+    /// How many offsets a topic has in all its partitions, if it exists.
+    pub(crate) fn offsets(&self, topic: &str) -> Option<u64> {
+        let client: BaseConsumer = ClientConfig::new().set("bootstrap.servers", self.broker()).create().unwrap();
+        let metadata = client.fetch_metadata(Some(topic), PATIENCE).unwrap();
+        let partitions = metadata.topics()[0].partitions().iter();
+        partitions.map(|it| client.fetch_watermarks(topic, it.id(), PATIENCE).unwrap().1 as u64).reduce(|a, b| a + b)
+    }
+
     /// A topic of ad events in 4 partitions, compressed with lz4.
     pub(crate) fn ads(&self, ads: u64, events: u64) -> String {
         let topic = format!("ads-{ads}-{events}");
-        let client: BaseConsumer = ClientConfig::new().set("bootstrap.servers", self.broker()).create().unwrap();
-        let metadata = client.fetch_metadata(Some(&topic), Duration::from_secs(10)).unwrap();
-        if metadata.topics()[0].partitions().is_empty() {
+        if self.offsets(&topic).is_none() {
             let to = self.kafka(&topic) + "?linger.ms=100";
             output(generator().args(["--to", &to, "--ads", &ads.to_string(), "--events", &events.to_string()]));
         }
@@ -81,8 +120,12 @@ impl Drop for Rig {
 }
 
 pub(crate) fn generator() -> Command {
+    generator_of("ads")
+}
+
+pub(crate) fn generator_of(kind: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_summerhouse"));
-    command.args(["generate", "ads"]);
+    command.args(["generate", kind]);
     command
 }
 
@@ -106,8 +149,7 @@ impl Background {
 
     /// Lets it end by itself.
     pub(crate) fn interrupt(mut self) {
-        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.0.id() as i32), nix::sys::signal::Signal::SIGINT)
-            .unwrap();
+        kill(Pid::from_raw(self.0.id() as i32), Signal::SIGINT).unwrap();
         self.0.wait().unwrap();
     }
 }
@@ -126,32 +168,57 @@ pub(crate) struct Measure {
     pub peak_rss_mib: f64,
 }
 
+pub(crate) fn cpu_seconds(who: UsageWho) -> f64 {
+    let usage = getrusage(who).unwrap();
+    (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
+}
+
 /// Times a whole process, from its start to its exit, and returns what it printed.
 pub(crate) fn measure(command: &mut Command, events: u64) -> (Measure, String) {
-    let cpu = || {
-        let usage = nix::sys::resource::getrusage(nix::sys::resource::UsageWho::RUSAGE_CHILDREN).unwrap();
-        nix::sys::time::TimeValLike::num_nanoseconds(&(usage.user_time() + usage.system_time())) as f64
-    };
-    let (cpu_before, began) = (cpu(), Instant::now());
-    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // The kernel's own figure for a child includes what its parent held at the fork.
-    let status = format!("/proc/{}/status", child.id());
-    let peak = std::thread::spawn(move || {
-        let peak_kib = || {
-            std::thread::sleep(Duration::from_millis(20));
-            let status = std::fs::read_to_string(&status).ok()?;
-            status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()
-        };
-        std::iter::from_fn(peak_kib).last().unwrap_or(0.0)
-    });
-    let output = child.wait_with_output().unwrap();
+    measure_together(std::slice::from_mut(command), events)
+}
+
+/// Times processes from the first start to the last exit. Their CPU, memory and output are added up.
+pub(crate) fn measure_together(commands: &mut [Command], events: u64) -> (Measure, String) {
+    let (cpu_before, began) = (cpu_seconds(UsageWho::RUSAGE_CHILDREN), Instant::now());
+    let ((report_exit, exits), mut running, mut peaks) = (std::sync::mpsc::channel(), Vec::new(), Vec::new());
+    for command in commands {
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (pid, report_exit, shown) = (Pid::from_raw(child.id() as i32), report_exit.clone(), format!("{command:?}"));
+        running.push(pid);
+        peaks.push(std::thread::spawn(move || peak_mib(pid)));
+        std::thread::spawn(move || report_exit.send((pid, shown, child.wait_with_output().unwrap())).ok());
+    }
+    drop(report_exit);
+    let mut printed = String::new();
+    for (pid, shown, output) in exits {
+        running.retain(|other| *other != pid);
+        if !output.status.success() {
+            // The others might wait for it for ever.
+            running.iter().for_each(|other| _ = kill(*other, Signal::SIGKILL));
+            panic!("{shown}: {}", String::from_utf8_lossy(&output.stderr));
+        }
+        printed += str::from_utf8(&output.stdout).unwrap();
+    }
     let (seconds, events) = (began.elapsed().as_secs_f64(), events as f64);
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    let (cpu_ns_per_event, peak_rss_mib) = ((cpu() - cpu_before) / events, peak.join().unwrap() / 1024.0);
-    (
-        Measure { events_per_s: events / seconds, cpu_ns_per_event, peak_rss_mib },
-        String::from_utf8(output.stdout).unwrap(),
-    )
+    let cpu_ns_per_event = (cpu_seconds(UsageWho::RUSAGE_CHILDREN) - cpu_before) * 1e9 / events;
+    let peak_rss_mib = peaks.into_iter().map(|peak| peak.join().unwrap()).sum();
+    (Measure { events_per_s: events / seconds, cpu_ns_per_event, peak_rss_mib }, printed)
+}
+
+/// Watches a process until it ends. The kernel's own figure for a child includes what its parent held at the fork.
+fn peak_mib(pid: Pid) -> f64 {
+    let peak_kib = || {
+        std::thread::sleep(Duration::from_millis(20));
+        process_figure(pid, "status", "VmHWM:")
+    };
+    std::iter::from_fn(peak_kib).last().unwrap_or(0.0) / 1024.0
+}
+
+/// The number after `label` in one of a process's files in `/proc`.
+pub(crate) fn process_figure(pid: Pid, file: &str, label: &str) -> Option<f64> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
+    text.split_once(label)?.1.split_whitespace().next()?.parse().ok()
 }
 
 /// The value below which `share` of `values` lie.

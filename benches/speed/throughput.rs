@@ -3,13 +3,8 @@
 //! The comparison favours Flink: it is timed from its first record to its last, only its warm
 //! passes count, and it writes no results. The others are timed from process start to exit.
 
-use std::process::Command;
-
-use serde::Deserialize;
-use summerhouse::Time;
-
-use crate::bare::{self, Digest};
-use crate::rig::{Measure, Rig, cores, fresh_name, measure, output, quantile, script};
+use crate::adstats::Ads;
+use crate::rig::{Measure, Rig, cores, output, quantile, script};
 
 /// Flink still speeds up in its fourth pass.
 const FLINK_WARM_UP: usize = 3;
@@ -19,32 +14,30 @@ pub(crate) fn thousand_ads(rig: &Rig) {
 }
 
 pub(crate) fn million_ads(rig: &Rig) {
-    compare(rig, 1_000_000, rig.folder.path().to_str().unwrap(), "embedded");
+    compare(rig, 1_000_000, rig.embedded(), "embedded");
 }
 
 /// Peak memory as the keys, and the events, grow.
 pub(crate) fn memory(rig: &Rig) {
     println!("| Ads | Events | Peak MiB |\n|---|---|---|");
     for (ads, events) in [(1_000_000, rig.events / 2), (1_000_000, rig.events), (10_000_000, rig.events)] {
-        let topic = rig.ads(ads, events);
-        let run = adstats(rig, &topic, events, rig.folder.path().to_str().unwrap(), bare_loop(rig, &topic, events).1);
+        let run = Ads::load(rig, ads, events).run(rig.embedded());
         println!("| {ads} | {events} | {:.0} |", run.peak_rss_mib);
     }
 }
 
 fn compare(rig: &Rig, ads: u64, store: &str, store_name: &str) {
-    let topic = rig.ads(ads, rig.events);
     // These first runs warm the servers and the page cache, and create the tables.
-    let (_, expected) = bare_loop(rig, &topic, rig.events);
-    adstats(rig, &topic, rig.events, store, expected);
+    let input = Ads::load(rig, ads, rig.events);
+    input.run(store);
 
     let (mut ours, mut bare) = (Vec::new(), Vec::new());
     let mut flink = Vec::new();
     for round in 0..rig.rounds {
-        ours.push(adstats(rig, &topic, rig.events, store, expected));
-        bare.push(bare_loop(rig, &topic, rig.events).0);
+        ours.push(input.run(store));
+        bare.push(input.bare_loop());
         if round == rig.rounds / 2 {
-            flink = flink_passes(rig, &topic, expected.views);
+            flink = flink_passes(rig, &input.topic, input.expected.views);
         }
     }
     println!("| | Million events/s: median (least, most) | CPU ns/event | Peak MiB |\n|---|---|---|---|");
@@ -65,40 +58,9 @@ fn compare(rig: &Rig, ads: u64, store: &str, store_name: &str) {
     println!("\nSummerhouse runs at {to_flink:.2}× tuned Flink, and at {:.0}% of the bare loop.", 100.0 * to_bare);
 }
 
-fn bare_loop(rig: &Rig, topic: &str, events: u64) -> (Measure, Digest) {
-    let (run, digest) =
-        measure(Command::new(std::env::current_exe().unwrap()).args([bare::MODE, &rig.broker(), topic]), events);
-    (run, serde_json::from_str(&digest).unwrap())
-}
-
 fn flink_passes(rig: &Rig, topic: &str, views: u64) -> Vec<Measure> {
     let numbers =
         [rig.events, views, cores() as u64, (FLINK_WARM_UP + rig.rounds) as u64].map(|number| number.to_string());
     let passes = output(script("benches/peers/peer").args(["flink-tuned", &rig.broker(), topic]).args(numbers));
     passes.lines().skip(FLINK_WARM_UP).map(|pass| serde_json::from_str(pass).unwrap()).collect()
-}
-
-/// Runs with default settings, then checks every stored total.
-fn adstats(rig: &Rig, topic: &str, events: u64, store: &str, expected: Digest) -> Measure {
-    #[derive(Deserialize)]
-    struct Row<'a> {
-        key: &'a str,
-        window: Time,
-        value: u64,
-    }
-    let name = fresh_name();
-    let command = || {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_adstats"));
-        command.args(["--deployment", &name, "--store", store]);
-        command
-    };
-    let (run, _) = measure(command().args(["run", "--until-end", "--spout", &rig.kafka(topic)]), events);
-    let mut digest = Digest::default();
-    for line in output(command().args(["dump", "views"])).lines() {
-        let row: Row = serde_json::from_str(line).unwrap();
-        digest.add(row.key.as_bytes(), row.window.millis(), row.value);
-    }
-    assert_eq!(digest, expected, "the stored totals differ from the bare loop's");
-    let _ = std::fs::remove_file(rig.folder.path().join(format!("{name}.sqlite")));
-    run
 }
