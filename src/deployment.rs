@@ -1,5 +1,7 @@
 //! A plan bound to its places: each command as a method.
 
+mod inspect;
+
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 use std::time::{Duration, Instant};

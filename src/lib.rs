@@ -70,7 +70,7 @@ pub use codec::Value;
 pub use codec::format::*;
 pub use connectors::druid;
 pub use deployment::Deployment;
-pub use engine::{Change, Changes, Covered, Method, Offline, Replaced};
+pub use engine::{Change, Changes, Check, Covered, Finding, Method, Offline, Part, Replaced, Verdict};
 pub use error::{Error, Result};
 pub use ledger::DeadLetter;
 pub use metrics::{Figure, Metrics};

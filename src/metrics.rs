@@ -49,7 +49,8 @@ pub struct Metrics {
 }
 
 /// What a run is doing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Phase {
     /// Checking its places and loading its tables.
     #[default]

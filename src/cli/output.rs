@@ -3,14 +3,15 @@
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, Write};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use base64::Engine;
+use clap::{Parser, ValueEnum};
 use futures::{Stream, StreamExt, TryStreamExt};
-use indicatif::MultiProgress;
+use indicatif::{MultiProgress, ProgressDrawTarget};
 use serde::Serialize;
 use serde_json::json;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::error::{Error, Result};
@@ -18,6 +19,10 @@ use crate::ledger::DeadLetter;
 
 /// Progress bars, which draw only on a terminal. Other lines go above them.
 pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// The tracing target of what [`say`] writes as JSON.
+const SAID: &str = "summerhouse::said";
+static SAYS_JSON: AtomicBool = AtomicBool::new(false);
 
 struct AboveBars;
 
@@ -31,21 +36,59 @@ impl Write for AboveBars {
     }
 }
 
-#[derive(Default, clap::Args)]
-pub(super) struct LogArgs {}
-
-/// The drivers' own logs are left out: what matters in them comes back as our errors.
-pub(super) fn start_logging(_: &LogArgs) {
-    let filter = Targets::new()
-        .with_default(Level::INFO)
-        .with_targets(["scylla", "rdkafka", "object_store"].map(|it| (it, None::<Level>)));
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| AboveBars);
-    // A program that has its own subscriber keeps it.
-    let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
+#[derive(Parser)]
+#[command(next_help_heading = "Logs")]
+pub(super) struct LogArgs {
+    /// How standard error is written
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", env = "SUMMERHOUSE_LOG_FORMAT")]
+    log_format: LogFormat,
+    /// The least that is logged: off, error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info", env = "SUMMERHOUSE_LOG_LEVEL")]
+    log_level: LevelFilter,
+}
+
+/// For a program without the flags, the variables decide.
+impl Default for LogArgs {
+    fn default() -> Self {
+        Self::try_parse_from([""]).unwrap_or(Self { log_format: LogFormat::Text, log_level: LevelFilter::INFO })
+    }
+}
+
+/// The drivers' own logs are left out: what matters in them comes back as our errors.
+pub(super) fn start_logging(args: &LogArgs) {
+    let drivers = ["scylla", "rdkafka", "object_store", "reqwest", "hyper", "axum"];
+    let filter = Targets::new()
+        .with_default(args.log_level)
+        .with_target(SAID, LevelFilter::INFO)
+        .with_targets(drivers.map(|driver| (driver, LevelFilter::OFF)));
+    let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_target(false).with_writer(|| AboveBars);
+    let lines = match args.log_format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    // A program that has its own subscriber keeps it.
+    if tracing_subscriber::registry().with(filter).with(lines).try_init().is_ok() && args.log_format == LogFormat::Json
+    {
+        SAYS_JSON.store(true, Relaxed);
+        BARS.set_draw_target(ProgressDrawTarget::hidden());
+        std::panic::set_hook(Box::new(|panic| tracing::error!(target: SAID, "{panic}")));
+    }
+}
+
+/// Writes a summary, a note or an `error: …` to standard error, whatever the log level.
 pub(super) fn say(line: fmt::Arguments<'_>) {
-    let _ = AboveBars.write_all(format!("{line}\n").as_bytes());
+    let line = line.to_string();
+    match line.strip_prefix("error: ") {
+        _ if !SAYS_JSON.load(Relaxed) => _ = AboveBars.write_all(format!("{line}\n").as_bytes()),
+        Some(cause) => tracing::error!(target: SAID, "{cause}"),
+        None => tracing::info!(target: SAID, "{line}"),
+    }
 }
 
 pub(super) async fn print(lines: impl IntoIterator<Item: Display>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `run`: progress, signals and the summary.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
@@ -7,6 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::output::{BARS, say};
+use super::serve::{self, Listener, TokenArgs};
 use crate::deployment::Deployment;
 use crate::error::{Error, Result};
 use crate::metrics::Metrics;
@@ -16,9 +18,19 @@ const REDRAW_EVERY: Duration = Duration::from_millis(200);
 const RATE_OVER: usize = 15;
 
 #[derive(clap::Args)]
-pub(super) struct WatchArgs {}
+pub(super) struct WatchArgs {
+    /// Serve the dashboard, /metrics and the probes on HOST:PORT or a port. Beyond loopback it needs a token
+    #[arg(long, value_name = "ADDRESS", env = "SUMMERHOUSE_LISTEN")]
+    listen: Option<String>,
+    #[command(flatten)]
+    token: TokenArgs,
+}
 
-pub(super) async fn run(deployment: std::sync::Arc<Deployment>, _: &WatchArgs) -> Result<()> {
+pub(super) async fn run(deployment: Arc<Deployment>, watch: &WatchArgs) -> Result<()> {
+    let _watching = match &watch.listen {
+        Some(address) => Some(serve::watch(Listener::bind(address, &watch.token).await?, &deployment)),
+        None => None,
+    };
     let (began, metrics, stop) = (Instant::now(), deployment.metrics(), CancellationToken::new());
     with_progress(metrics, async {
         tokio::select! {

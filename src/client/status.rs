@@ -93,6 +93,9 @@ pub struct StoreStatus {
     pub online_batches: usize,
     /// Whether reads are refused because the store was added after input had been read.
     pub incomplete: bool,
+    /// When each online batch begins, oldest first.
+    #[serde(skip)]
+    pub(crate) batch_starts: Vec<Time>,
 }
 
 /// How fresh a read is at least, if it begins after this was taken.
@@ -137,6 +140,7 @@ pub(crate) async fn status(deployment: &str, head: Head, places: Vec<(&str, Arc<
             complete_batches: batches.iter().filter(|batch| complete.covers(**batch)).count(),
             online_batches: batches.len(),
             incomplete: manifest.incomplete.is_some(),
+            batch_starts: batches.iter().map(|batch| batcher.start_of(*batch)).collect(),
         };
         stores.insert(name.into(), store);
     }

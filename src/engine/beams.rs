@@ -143,7 +143,7 @@ impl Beams {
     }
 }
 
-fn check(beam: &BeamPlan, bound: bool, head: &Head) -> Result<()> {
+pub(super) fn check(beam: &BeamPlan, bound: bool, head: &Head) -> Result<()> {
     let name = &beam.name;
     match head.beams.get(name) {
         Some(_) if !bound => Err(Error::Usage(format!(

@@ -5,6 +5,7 @@
 
 mod archiver;
 mod beams;
+mod check;
 mod commit;
 mod coordinator;
 mod crew;
@@ -20,6 +21,8 @@ mod stores;
 mod tables;
 
 pub(crate) use beams::binding;
+pub(crate) use check::check;
+pub use check::{Check, Finding, Part, Verdict};
 pub use offline::{Change, Changes, Covered, Method, Offline, Replaced};
 pub(crate) use offline::{offline, replace_beam};
 

@@ -109,7 +109,7 @@ impl Stores {
     }
 }
 
-fn check(store: &StorePlan, place: &Place, manifest: Option<&Manifest>, head: &Head) -> Result<()> {
+pub(super) fn check(store: &StorePlan, place: &Place, manifest: Option<&Manifest>, head: &Head) -> Result<()> {
     let refuse = |problem: &str| Err(Error::Mismatch(format!("store `{}` in {place} {problem}", store.name)));
     match (manifest, head.stores.get(&store.name)) {
         (Some(manifest), _) if manifest.ledger != head.ledger => {
@@ -134,7 +134,7 @@ fn check(store: &StorePlan, place: &Place, manifest: Option<&Manifest>, head: &H
     }
 }
 
-async fn check_not_ahead(
+pub(super) async fn check_not_ahead(
     store: &StorePlan,
     place: &Place,
     database: &dyn Store,

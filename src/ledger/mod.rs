@@ -8,6 +8,7 @@ mod head;
 mod letters;
 mod onset;
 mod outputs;
+mod recent;
 
 pub(crate) use chunk::{Chunk, Recorder};
 pub(crate) use closing::{Closing, OpenWindow};
@@ -16,6 +17,7 @@ pub use letters::DeadLetter;
 pub(crate) use letters::Letters;
 pub(crate) use onset::Onset;
 pub(crate) use outputs::{Boundary, Outputs};
+pub(crate) use recent::recent_letters;
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! A plan as text.
+//! A plan as text, and as a Mermaid diagram.
 
 use std::fmt;
 
@@ -29,6 +29,28 @@ impl fmt::Display for Plan {
 }
 
 impl Plan {
+    /// The graph as a Mermaid flowchart.
+    pub fn mermaid(&self) -> String {
+        let mut chart = String::from("flowchart LR\n");
+        for (index, step) in self.steps.iter().enumerate() {
+            let (open, close) = match step.role {
+                Role::Spout | Role::Table | Role::Service => ("([", "])"),
+                Role::Store | Role::View => ("[(", ")]"),
+                Role::Beam => ("[[", "]]"),
+                Role::Operator => ("[", "]"),
+            };
+            chart += &format!("    n{index}{open}\"{}\"{close}\n", escape(&step.label()));
+        }
+        for (from, to) in self.edges() {
+            chart += &format!("    n{from} --> n{to}\n");
+        }
+        chart
+    }
+
+    fn edges(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.steps.iter().enumerate().flat_map(|(to, step)| step.inputs.iter().map(move |from| (*from, to)))
+    }
+
     /// Draws a step after `branch`, and what follows it after `indent`.
     fn draw(
         &self,
@@ -42,13 +64,17 @@ impl Plan {
             return writeln!(f, "{branch}{}, as above", step.label());
         }
         writeln!(f, "{branch}{}  {}:{}", step.label(), step.line.file(), step.line.line())?;
-        let edges =
-            self.steps.iter().enumerate().flat_map(|(to, step)| step.inputs.iter().map(move |from| (*from, to)));
-        let mut next = edges.filter(|(from, _)| *from == index).peekable();
+        let mut next = self.edges().filter(|(from, _)| *from == index).peekable();
         while let Some((_, to)) = next.next() {
             let (branch, below) = if next.peek().is_some() { ("├─ ", "│  ") } else { ("└─ ", "   ") };
             self.draw(f, to, (&format!("{indent}{branch}"), &format!("{indent}{below}")), shown)?;
         }
         Ok(())
     }
+}
+
+/// Mermaid reads HTML and Markdown even within quotes, so all but plain text becomes an entity code.
+fn escape(label: &str) -> String {
+    let is_plain = |letter: char| letter.is_alphanumeric() || " ,.-_/()".contains(letter);
+    label.chars().map(|letter| if is_plain(letter) { letter.into() } else { format!("#{};", letter as u32) }).collect()
 }

@@ -1,7 +1,7 @@
 //! Who may ask: anyone on this machine, or whoever has the token.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
+use std::path::PathBuf;
 
 use axum::Router;
 use axum::extract::{Request, State};
@@ -14,6 +14,13 @@ use super::routes::Refusal;
 use crate::error::{Error, Result};
 use crate::settings::read_secret;
 
+#[derive(clap::Args)]
+pub(in crate::cli) struct TokenArgs {
+    /// A file with the bearer token that requests must carry [default: the variable SUMMERHOUSE_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Gate {
     /// Digests are compared, so that timing tells nothing of the token.
@@ -21,8 +28,8 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    pub(super) fn new(address: SocketAddr, token_file: Option<&Path>) -> Result<Self> {
-        let token = match token_file {
+    pub(super) fn new(address: SocketAddr, args: &TokenArgs) -> Result<Self> {
+        let token = match &args.token_file {
             Some(path) => {
                 Some(read_secret(path).map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?)
             }

@@ -1,4 +1,4 @@
-//! The requests that `serve` answers. `openapi.json` describes them.
+//! Reads of totals. `openapi.json` describes them.
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::time::Time;
 const MOST_KEYS: usize = 1000;
 const KEYS_AT_ONCE: usize = 32;
 /// A store that takes longer over one read counts as down.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) fn router(deployment: Arc<Deployment>) -> Router {
     let refuse = |status, text: &'static str| move || async move { Refusal(status, text.into()) };
@@ -178,7 +178,7 @@ async fn values(
         .map(Found::Values)
 }
 
-async fn in_time<T>(deadline: Instant, read: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn in_time<T>(deadline: Instant, read: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout_at(deadline, read)
         .await
         .unwrap_or_else(|_| Err(Error::unavailable("the store", "it took too long")))
