@@ -110,13 +110,15 @@ function showFigures({ phase, history, lag, watermark, records, deadLetters, cou
   fill(part("figures"), figures.map(([name, value]) => html("div", "card", html("dt", "quiet", name), html("dd", "", value))));
 }
 
-/** Puts each step one column after its inputs, and each branch in a row of its own.
+/** Puts each step one column after its inputs, the ends in the last, and each branch in a row of its own.
  * @param {Step[]} steps */
 function arrange(steps) {
   const cells = steps.map(() => ({ column: 0, row: -1 }));
   for (const _ of steps) {
     steps.forEach(({ inputs }, at) => (cells[at].column = Math.max(0, ...inputs.map((from) => cells[from].column + 1))));
   }
+  const last = Math.max(...cells.map(({ column }) => column));
+  cells.forEach((cell, at) => steps.some(({ inputs }) => inputs.includes(at)) || (cell.column = last));
   let rows = 0;
   /** @param {number} at */
   const place = (at) => {
@@ -130,7 +132,7 @@ function arrange(steps) {
 
 /** @param {Step[]} steps */
 function showGraph(steps) {
-  const [gap, rowHeight, letterWidth, longest] = [44, 78, 7.6, 28];
+  const [gap, rowHeight, letterWidth, longest] = [48, 76, 7.4, 30];
   /** @param {string} text */
   const clip = (text) => (text.length > longest ? `${text.slice(0, longest - 1)}…` : text);
   const { cells, rows } = arrange(steps);
@@ -138,20 +140,22 @@ function showGraph(steps) {
     const lines = [["name", clip(name)], ["quiet", clip(role === "operator" ? detail : detail || role)]].filter(([, text]) => text);
     const width = Math.max(role === "operator" ? 70 : 150, ...lines.map(([, text]) => text.length * letterWidth + 24));
     const unit = { spout: "records", store: "pairs" }[role] ?? "messages";
-    if (rate !== null) lines.push(["rate", `${brief(Math.round(rate))} ${unit}/s`]);
+    if (rate !== null) lines.push(["rate", `${brief(rate)} ${unit}/s`]);
     return { lines, width, height: lines.length * 17 + 14, x: 0, y: (cells[at].row + 0.5) * rowHeight };
   });
   let right = 1;
   for (let column = 0; cells.some((cell) => cell.column === column); column++) {
     const members = boxes.filter((_, at) => cells[at].column === column);
     const width = Math.max(...members.map((box) => box.width));
-    for (const box of members) box.x = right + width / 2;
+    for (const box of members) Object.assign(box, { x: right + width / 2, width });
     right += width + gap;
   }
   const edges = steps.flatMap(({ inputs }, at) => inputs.map((input) => {
     const [from, to] = [boxes[input], boxes[at]];
     const [start, end] = [from.x + from.width / 2, to.x - to.width / 2];
-    const bend = `H${end - gap} C${end - gap / 2},${from.y} ${end - gap * 0.7},${to.y} ${end - 6},${to.y}`;
+    // A branch leaves its row at once, and a merge keeps to its own for as long as it can.
+    const turn = to.y > from.y ? start : end - gap;
+    const bend = `H${turn} C${turn + gap / 2},${from.y} ${turn + gap / 4},${to.y} ${turn + gap - 8},${to.y}`;
     return svg("path", { d: `M${start},${from.y} ${bend} H${end - 1} m-5,-4 l5,4 l-5,4` });
   }));
   const nodes = boxes.map(({ lines, width, height, x, y }, at) => svg(
@@ -161,8 +165,10 @@ function showGraph(steps) {
     ...lines.map(([kind, text], line) => svg("text", { class: kind, x, y: y - height / 2 + 20 + line * 17 }, text)),
   ));
   const graph = find("graph", SVGSVGElement);
-  graph.setAttribute("width", String(right - gap + 1));
-  graph.setAttribute("height", String(rows * rowHeight));
+  const width = right - gap + 1;
+  graph.setAttribute("viewBox", `0 0 ${width} ${rows * rowHeight}`);
+  // A wide graph shrinks a little, and then scrolls.
+  graph.style.width = `clamp(${width * 0.75}px, 100%, ${width}px)`;
   fill(graph, [...edges, ...nodes]);
 }
 
