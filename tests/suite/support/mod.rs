@@ -1,5 +1,6 @@
 //! A scratch deployment, and ways to drive it.
 
+pub(crate) mod browser;
 pub(crate) mod druid;
 pub(crate) mod kafka;
 pub(crate) mod process;

@@ -95,6 +95,13 @@ impl Running {
         eventually(&format!("the log said `{part}`"), async || self.log().contains(part)).await;
     }
 
+    /// Where it listens, once it does.
+    pub(crate) async fn url(&self) -> String {
+        let find = || Some(self.log().split_once("listening on ")?.1.split_once(['\n', '"'])?.0.to_owned());
+        eventually("the process listened", async || find().is_some()).await;
+        find().unwrap()
+    }
+
     pub(crate) fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
