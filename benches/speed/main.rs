@@ -11,6 +11,7 @@ mod latency;
 mod objects;
 mod offline;
 mod rig;
+mod takeover;
 mod throughput;
 
 use rig::Rig;
@@ -22,6 +23,7 @@ const JOBS: &[Job] = &[
     ("million-ads", throughput::million_ads),
     ("memory", throughput::memory),
     ("latency", latency::to_cassandra),
+    ("takeover", takeover::by_a_standby),
     ("offline-speed", offline::beside_run),
     ("offline-cost", offline::by_snapshot_size),
     ("get", offline::merged_get),
