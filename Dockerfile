@@ -1,12 +1,14 @@
+# For a topology of your own, copy this file beside its Cargo.toml, and change PROGRAMS and CMD.
+
 # This image already has the compilers and the OpenSSL and zlib headers that librdkafka needs.
 FROM rust:1.95.0-trixie AS build
+ARG PROGRAMS="summerhouse adstats wordcount wikipedia homeruns"
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
     cargo build --release --locked \
-    && cd target/release \
-    && install -D -t /out summerhouse adstats wordcount wikipedia homeruns
+    && for program in $PROGRAMS; do install -D -t /out "target/release/$program" || exit; done
 
 # The same Debian release as above, because the binaries link its OpenSSL and zlib.
 FROM debian:13.6-slim

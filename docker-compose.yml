@@ -1,9 +1,29 @@
-# generator -> Kafka -> adstats -> Cassandra, and Druid in the profile `druid`. See docs/compose.md.
+# generator -> Kafka -> adstats -> Cassandra, and the profiles `cluster` and `druid`. See docs/compose.md.
 
 x-summerhouse: &summerhouse
   build: .
   # As process 1, a program would ignore every signal that it does not handle.
   init: true
+
+x-cluster: &cluster
+  <<: *summerhouse
+  profiles: [cluster]
+  command: adstats run
+  depends_on:
+    topic:
+      condition: service_completed_successfully
+    cassandra:
+      condition: service_healthy
+  restart: on-failure
+
+x-cluster-environment: &cluster-environment
+  # A deployment of its own, or it would stand by for the service `adstats`.
+  SUMMERHOUSE_DEPLOYMENT: adstats-cluster
+  SUMMERHOUSE_SPOUT: kafka://kafka:19092/events
+  SUMMERHOUSE_STORE: cassandra://cassandra:9042/summerhouse
+  SUMMERHOUSE_WORKERS: "2"
+  SUMMERHOUSE_CLUSTER: cluster-0:7100,cluster-1:7100
+  SUMMERHOUSE_CLUSTER_SECRET: ${SUMMERHOUSE_CLUSTER_SECRET:-for-this-demonstration-only}
 
 x-druid: &druid
   image: apache/druid:33.0.0
@@ -105,6 +125,23 @@ services:
       cassandra:
         condition: service_healthy
     restart: on-failure
+
+  # It coordinates, so it has the figures.
+  cluster-0:
+    <<: *cluster
+    ports:
+      - "127.0.0.1:8080:8080"
+    environment:
+      <<: *cluster-environment
+      SUMMERHOUSE_PROCESS: "0"
+      SUMMERHOUSE_LISTEN: 0.0.0.0:8080
+      SUMMERHOUSE_TOKEN: ${SUMMERHOUSE_TOKEN:-demonstration}
+
+  cluster-1:
+    <<: *cluster
+    environment:
+      <<: *cluster-environment
+      SUMMERHOUSE_PROCESS: "1"
 
   zookeeper:
     image: zookeeper:3.5.10
