@@ -4,6 +4,7 @@ pub(crate) mod browser;
 pub(crate) mod druid;
 pub(crate) mod kafka;
 pub(crate) mod process;
+pub(crate) mod registry;
 
 use std::collections::BTreeMap;
 use std::io::Write;
