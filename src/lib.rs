@@ -28,7 +28,6 @@ mod cli;
 pub mod testing;
 
 mod deployment;
-mod repair;
 mod sender;
 
 mod topology;
@@ -71,10 +70,10 @@ pub use codec::Value;
 pub use codec::format::*;
 pub use connectors::druid;
 pub use deployment::Deployment;
-pub use engine::{Change, Changes, Covered, Method, Offline, Replaced};
+pub use engine::{Change, Changes, Check, Covered, Finding, Method, Offline, Part, Replaced, Verdict};
 pub use engine::{Erased, Remains};
 pub use error::{Error, Result};
-pub use ledger::{DeadLetter, Gap, LetterId, Verdict};
+pub use ledger::{DeadLetter, Gap, LetterId, Settlement};
 pub use metrics::{Figure, Metrics};
 pub use plan::follow::Viewed;
 pub use plan::lookup::ServiceLimits;

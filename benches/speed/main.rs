@@ -22,6 +22,7 @@ mod program;
 mod restart;
 mod rig;
 mod rounds;
+mod takeover;
 mod throughput;
 
 use rig::Rig;
@@ -39,6 +40,7 @@ const JOBS: &[Job] = &[
     ("hot-sketches", hot_sketches::into_cassandra),
     ("restart", restart::by_stored_keys),
     ("latency", latency::to_cassandra),
+    ("takeover", takeover::by_a_standby),
     ("offline-speed", offline::beside_run),
     ("offline-cost", offline::by_snapshot_size),
     ("get", offline::merged_get),

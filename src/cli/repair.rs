@@ -6,12 +6,12 @@ use super::output::{self, say};
 use super::run::counted;
 use crate::deployment::Deployment;
 use crate::error::{Error, Result};
-use crate::ledger::{DeadLetter, LetterId, Verdict};
+use crate::ledger::{DeadLetter, LetterId, Settlement};
 
 #[derive(clap::Args)]
 pub(super) struct LettersArgs {
     #[command(subcommand)]
-    verdict: Option<Action>,
+    settlement: Option<Action>,
     /// Only those whose reason has this text
     #[arg(long, global = true, value_name = "TEXT")]
     reason: Option<String>,
@@ -44,9 +44,9 @@ impl LettersArgs {
             self.reason.as_ref().is_none_or(|part| letter.reason.contains(part))
                 && self.of_spout.as_ref().is_none_or(|spout| letter.spout == *spout)
         };
-        let (verdict, done, Which { ids, all }) = match &self.verdict {
-            Some(Action::Retry(which)) => (Verdict::Retry, "retried", which),
-            Some(Action::Discard(which)) => (Verdict::Discard, "discarded", which),
+        let (settlement, done, Which { ids, all }) = match &self.settlement {
+            Some(Action::Retry(which)) => (Settlement::Retry, "retried", which),
+            Some(Action::Discard(which)) => (Settlement::Discard, "discarded", which),
             None => {
                 let letters = deployment.dead_letters().await?.try_filter(|letter| std::future::ready(passes(letter)));
                 return output::print_stream(letters.map_ok(output::dead_letter)).await;
@@ -57,7 +57,7 @@ impl LettersArgs {
         }
         let unseen = parking_lot::Mutex::new(std::collections::BTreeSet::from_iter(ids));
         let chosen = |letter: &DeadLetter| (ids.is_empty() || unseen.lock().remove(&letter.id)) && passes(letter);
-        let count = deployment.settle_dead_letters(verdict, chosen).await?;
+        let count = deployment.settle_dead_letters(settlement, chosen).await?;
         say(format_args!("{done} {}", counted(count, "dead letter")));
         let unknown =
             |id| Err(Error::NotFound(format!("there is no dead letter {id}; it may have been retried or discarded")));

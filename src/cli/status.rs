@@ -28,6 +28,16 @@ pub(super) fn describe(status: &Status) -> Vec<String> {
             format!("  {} #{}: offset {}, lag {lag}, clock {clock}", at.source, at.partition, HumanCount(at.offset))
         }));
     }
+    lines.extend(status.gaps.iter().map(|gap| {
+        format!(
+            "gap in {} #{}: offsets {} to {}, accepted {}",
+            gap.source,
+            gap.partition,
+            gap.from,
+            gap.to - 1,
+            gap.accepted
+        )
+    }));
     for (name, store) in &status.stores {
         let frontier =
             or_none(store.frontier.zip(store.frontier_time).map(|(at, time)| format!("batch {} ({time})", at.0.0)));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::ledger::{Head, Owner};
+use crate::ledger::{Gap, Head, Owner};
 use crate::register::Certainty;
 use crate::store::{Manifest, Store};
 use crate::time::{Frontier, Time};
@@ -31,6 +31,8 @@ pub struct Status {
     pub spouts: BTreeMap<String, SpoutStatus>,
     /// By name.
     pub stores: BTreeMap<String, StoreStatus>,
+    /// The input whose loss has been accepted.
+    pub gaps: Vec<Gap>,
     /// The topology's own, by name.
     pub counters: BTreeMap<String, u64>,
     /// By name: the last `epoch` with messages and, for a beam that is bound, what it says of itself.
@@ -93,6 +95,9 @@ pub struct StoreStatus {
     pub online_batches: usize,
     /// Whether reads are refused because the store was added after input had been read.
     pub incomplete: bool,
+    /// When each online batch begins, oldest first.
+    #[serde(skip)]
+    pub(crate) batch_starts: Vec<Time>,
 }
 
 /// How fresh a read is at least, if it begins after this was taken.
@@ -137,6 +142,7 @@ pub(crate) async fn status(deployment: &str, head: Head, places: Vec<(&str, Arc<
             complete_batches: batches.iter().filter(|batch| complete.covers(**batch)).count(),
             online_batches: batches.len(),
             incomplete: manifest.incomplete.is_some(),
+            batch_starts: batches.iter().map(|batch| batcher.start_of(*batch)).collect(),
         };
         stores.insert(name.into(), store);
     }
@@ -162,6 +168,7 @@ pub(crate) async fn status(deployment: &str, head: Head, places: Vec<(&str, Arc<
         dead_letters: head.tallies.values().map(|tally| tally.dead_letters).sum(),
         spouts,
         stores,
+        gaps: head.gaps.clone(),
         counters: head.counters.clone(),
         beams: head
             .beams

@@ -5,6 +5,7 @@
 
 mod archiver;
 mod beams;
+mod check;
 mod cluster;
 mod commit;
 mod coordinator;
@@ -23,6 +24,8 @@ mod sweep;
 mod tables;
 
 pub(crate) use beams::binding;
+pub(crate) use check::check;
+pub use check::{Check, Finding, Part, Verdict};
 pub(crate) use offline::forget;
 pub use offline::{Change, Changes, Covered, Method, Offline, Replaced};
 pub use offline::{Erased, Remains};

@@ -22,8 +22,9 @@ pub(super) fn partition(retries: &Retries, head: &Head, spout: &str) -> Option<P
 /// If the job is `bounded`, a partition ends where it did when it was assigned.
 pub(super) fn source(ledger: &Arc<dyn Ledger>, bounded: bool) -> Source {
     let (ledger, waiter) = (Arc::clone(ledger), Waiter::new(Default::default()));
-    let open =
-        move |_| Ok(Box::new(Retried { ledger: Arc::clone(&ledger), waiter: waiter.clone(), bounded, slots: Vec::new() }) as _);
+    let open = move |_| {
+        Ok(Box::new(Retried { ledger: Arc::clone(&ledger), waiter: waiter.clone(), bounded, slots: Vec::new() }) as _)
+    };
     Source { open: Box::new(open), reach: Reach::Leader }
 }
 
@@ -36,7 +37,8 @@ struct Slot {
 struct Retried {
     ledger: Arc<dyn Ledger>,
     waiter: Waiter,
-    bounded: bool, slots: Vec<Slot>,
+    bounded: bool,
+    slots: Vec<Slot>,
 }
 
 impl Reader for Retried {

@@ -127,7 +127,7 @@ fn is_replaced(manifest: &Manifest, head: &Head, name: &str) -> bool {
     manifest.deleted || head.stores.get(name).is_some_and(succeeds)
 }
 
-fn check(store: &StorePlan, place: &Place, manifest: Option<&Manifest>, head: &Head) -> Result<()> {
+pub(super) fn check(store: &StorePlan, place: &Place, manifest: Option<&Manifest>, head: &Head) -> Result<()> {
     let refuse = |problem: &str| Err(Error::Mismatch(format!("store `{}` in {place} {problem}", store.name)));
     match (manifest, head.stores.get(&store.name)) {
         (Some(manifest), _) if manifest.ledger != head.ledger => {
@@ -153,7 +153,7 @@ fn check(store: &StorePlan, place: &Place, manifest: Option<&Manifest>, head: &H
     }
 }
 
-async fn check_not_ahead(
+pub(super) async fn check_not_ahead(
     store: &StorePlan,
     place: &Place,
     database: &dyn Store,

@@ -128,7 +128,7 @@ pub(crate) enum Letters {
 }
 
 impl Letters {
-    fn shelf(self) -> String {
+    pub(super) fn shelf(self) -> String {
         match self {
             Self::Online(position) => format!("dead-letters/{position}"),
             Self::Offline(attempt) => format!("offline-letters/{attempt}"),

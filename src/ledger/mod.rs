@@ -9,6 +9,7 @@ mod head;
 mod letters;
 mod onset;
 mod outputs;
+mod recent;
 mod retries;
 
 pub(crate) use chunk::{Chunk, Recorder};
@@ -20,8 +21,9 @@ pub(crate) use letters::Letters;
 pub use letters::{DeadLetter, LetterId};
 pub(crate) use onset::Onset;
 pub(crate) use outputs::{Boundary, Outputs};
+pub(crate) use recent::recent_letters;
 pub(crate) use retries::Retries;
-pub use retries::Verdict;
+pub use retries::Settlement;
 
 use std::sync::Arc;
 

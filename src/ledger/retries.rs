@@ -20,7 +20,7 @@ const REGISTER: &str = "retries";
 
 /// What becomes of dead letters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum Settlement {
     /// They are read once more, by the code that runs now or next.
     Retry,
     /// Their bytes are deleted, and they never count.
@@ -32,7 +32,7 @@ pub(crate) struct Retries {
     /// By spout, the end of its internal partition.
     pub ends: BTreeMap<String, u64>,
     /// The batch that has been decided but may not have been carried out.
-    decided: Option<(Verdict, Vec<LetterId>)>,
+    decided: Option<(Settlement, Vec<LetterId>)>,
     /// Tells its decider's swap from another's of the same letters.
     decider: i64,
 }
@@ -54,13 +54,13 @@ impl Retries {
     }
 
     /// Settles those of `letters` that nobody else has, and returns how many they are.
-    pub(crate) async fn settle(ledger: &dyn Ledger, verdict: Verdict, letters: &[LetterId]) -> Result<u64> {
+    pub(crate) async fn settle(ledger: &dyn Ledger, settlement: Settlement, letters: &[LetterId]) -> Result<u64> {
         let mut settled = None;
         loop {
             let Versioned { version, value: mut next } = Self::read(ledger, Certainty::Settled).await?;
             let mut deciding = None;
             match (next.decided.take(), settled) {
-                (Some((verdict, letters)), _) => next.carry_out(ledger, verdict, &letters).await?,
+                (Some((settlement, letters)), _) => next.carry_out(ledger, settlement, &letters).await?,
                 (None, Some(count)) => return Ok(count),
                 (None, None) => {
                     let open =
@@ -73,7 +73,7 @@ impl Retries {
                     open.sort_unstable();
                     open.dedup();
                     (deciding, next.decider) = (Some(open.len() as u64), crate::fresh_id());
-                    next.decided = Some((verdict, open));
+                    next.decided = Some((settlement, open));
                 }
             }
             if register::swap_surely(ledger, REGISTER, version, &stored::encode(&next)?).await? {
@@ -82,15 +82,15 @@ impl Retries {
         }
     }
 
-    async fn carry_out(&mut self, ledger: &dyn Ledger, verdict: Verdict, ids: &[LetterId]) -> Result<()> {
+    async fn carry_out(&mut self, ledger: &dyn Ledger, settlement: Settlement, ids: &[LetterId]) -> Result<()> {
         // A letter may be large, so only a few are held at a time.
         for ids in ids.chunks(32) {
             let mut entries: Vec<Entry> = ids.iter().map(|id| id.settlement()).collect();
             for letter in
                 futures::future::try_join_all(ids.iter().map(|id| retry::forever(move || id.find(ledger)))).await?
             {
-                entries.extend(match (verdict, letter) {
-                    (Verdict::Retry, Some(letter)) => {
+                entries.extend(match (settlement, letter) {
+                    (Settlement::Retry, Some(letter)) => {
                         let end = self.ends.entry(letter.spout.clone()).or_default();
                         *end += 1;
                         Some(Entry {
@@ -99,8 +99,8 @@ impl Retries {
                             value: stored::encode(&letter)?,
                         })
                     }
-                    (Verdict::Retry, None) => return Err(Error::damaged("the ledger has lost a dead letter")),
-                    (Verdict::Discard, letter) => {
+                    (Settlement::Retry, None) => return Err(Error::damaged("the ledger has lost a dead letter")),
+                    (Settlement::Discard, letter) => {
                         let emptied = |letter| DeadLetter {
                             reason: String::new(),
                             payload: Vec::new(),

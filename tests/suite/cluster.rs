@@ -35,12 +35,18 @@ async fn random_graphs_on_a_cluster_equal_the_reference(site: Site) {
         for (round, count) in [3, 2].into_iter().enumerate() {
             add_events(&site, &mut random, &mut reference, round as i64 * 30_000);
             let all = addresses(count);
-            let members: Vec<_> = (0..count).map(|process| member(&site, &plan, (&all, process), |it| random_settings(&site, &mut random, it))).collect();
+            let members: Vec<_> = (0..count)
+                .map(|process| member(&site, &plan, (&all, process), |it| random_settings(&site, &mut random, it)))
+                .collect();
             futures::future::try_join_all(members.iter().map(finish)).await.unwrap();
             let request = by([Method::Recompute, Method::Rebuild][round]);
             futures::future::try_join_all(members.iter().map(|member| member.offline(&request))).await.unwrap();
             for store in &stores {
-                assert_eq!(dump(&members[0], store).await, sorted(reference.totals(store).unwrap()), "seed {seed}, {store}\n{plan}");
+                assert_eq!(
+                    dump(&members[0], store).await,
+                    sorted(reference.totals(store).unwrap()),
+                    "seed {seed}, {store}\n{plan}"
+                );
             }
         }
     }
@@ -69,7 +75,10 @@ async fn a_topic_is_read_by_every_process_online_and_offline() {
         assert_eq!(seen.each_ref().map(|seen| *seen.lock()), [2000, 2000]);
         // The hand of a run lends itself to an offline run too.
         assert_eq!(leader.offline(&by(Method::Rebuild)).await.unwrap()[0].records, Some(4001));
-        assert_eq!((seen.each_ref().map(|seen| *seen.lock()), counts(&leader).await), ([4000, 4000], "all=4000".into()));
+        assert_eq!(
+            (seen.each_ref().map(|seen| *seen.lock()), counts(&leader).await),
+            ([4000, 4000], "all=4000".into())
+        );
         assert_eq!((dead_letters(&leader).await.len(), leader.status().await.unwrap().counters["times"]), (1, 4000));
     };
     during(&hand, during(&leader, script)).await;
@@ -79,7 +88,9 @@ async fn a_topic_is_read_by_every_process_online_and_offline() {
 async fn strangers_neither_join_nor_stop_a_cluster() {
     let (site, all) = (Site::embedded(), addresses(2));
     let live = |plan: &Plan, process, secret| {
-        site.deploy_with(plan, |it| (it.until_end, it.cluster) = (false, Some(Cluster::new(&all, process, secret).unwrap())))
+        site.deploy_with(plan, |it| {
+            (it.until_end, it.cluster) = (false, Some(Cluster::new(&all, process, secret).unwrap()))
+        })
     };
     let (leader, door) = (live(&wordcount(), 0, SECRET), all.split_once(',').unwrap().1);
     let other_plan = Plan::new(|t| _ = t.spout("lines", text()).count(t.store("counts", Batcher::hours(1)))).unwrap();
@@ -110,7 +121,9 @@ async fn strangers_neither_join_nor_stop_a_cluster() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_failure_on_any_process_stops_all_and_commits_no_part() {
-    let plan = Plan::new(|t| _ = t.spout("lines", json(untimed::<(u8, u8)>())).sum_by_key(t.store("counts", Batcher::unit()))).unwrap();
+    let plan =
+        Plan::new(|t| _ = t.spout("lines", json(untimed::<(u8, u8)>())).sum_by_key(t.store("counts", Batcher::unit())))
+            .unwrap();
     let mut failed_on_a_hand = 0;
     for key in 0..6 {
         let (site, all) = (Site::embedded(), addresses(2));
@@ -131,7 +144,8 @@ async fn a_process_that_is_set_up_wrongly_is_named() {
     let (site, elsewhere, all) = (Site::embedded(), Site::embedded(), addresses(2));
     let elsewhere = Site { name: site.name.clone(), ..elsewhere };
     elsewhere.run(&wordcount()).await.unwrap();
-    let [leader, hand] = [(&site, 0), (&elsewhere, 1)].map(|(site, process)| member(site, &wordcount(), (&all, process), |_| {}));
+    let [leader, hand] =
+        [(&site, 0), (&elsewhere, 1)].map(|(site, process)| member(site, &wordcount(), (&all, process), |_| {}));
     assert_fails(tokio::join!(finish(&leader), finish(&hand)).0, "its --store or --ledger is not that of process 0");
 
     assert_fails(Cluster::new("a:1,b", 0, SECRET), "which `b` is not");

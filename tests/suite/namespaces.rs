@@ -24,7 +24,8 @@ impl Network {
         let mut script = "netns add $hub; -n $hub link add hub type bridge; -n $hub link set hub up".to_owned();
         for it in 0..MACHINES {
             script += &format!("; netns add ${it}; -n $hub link add port{it} type veth peer name eth0 netns ${it}");
-            script += &format!("; -n $hub link set port{it} master hub up; -n ${it} address add 10.0.0.1{it}/24 dev eth0");
+            script +=
+                &format!("; -n $hub link set port{it} master hub up; -n ${it} address add 10.0.0.1{it}/24 dev eth0");
             script += &format!("; -n ${it} link set eth0 up; -n ${it} link set lo up");
         }
         script.split(';').for_each(|line| _ = network.ip(line).ok());
@@ -39,29 +40,38 @@ impl Network {
 
     /// Has a server on our loopback show on a machine's own.
     fn forward(&self, machine: usize, port: u16) {
-        self.inside(machine, || std::net::TcpListener::bind((host(), port)).unwrap(), |listener| {
-            listener.set_nonblocking(true).unwrap();
-            let listener = TcpListener::from_std(listener).unwrap();
-            tokio::spawn(async move {
-                while let Ok((mut near, _)) = listener.accept().await {
-                    let mut far = TcpStream::connect((host(), port)).await.unwrap();
-                    near.set_nodelay(true).and(far.set_nodelay(true)).unwrap();
-                    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
-                }
-            });
-        });
+        self.inside(
+            machine,
+            || std::net::TcpListener::bind((host(), port)).unwrap(),
+            |listener| {
+                listener.set_nonblocking(true).unwrap();
+                let listener = TcpListener::from_std(listener).unwrap();
+                tokio::spawn(async move {
+                    while let Ok((mut near, _)) = listener.accept().await {
+                        let mut far = TcpStream::connect((host(), port)).await.unwrap();
+                        near.set_nodelay(true).and(far.set_nodelay(true)).unwrap();
+                        tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+                    }
+                });
+            },
+        );
     }
 
     /// Runs `there` on a thread that has moved to `machine`, and then `here`.
     fn inside<T: Send, U>(&self, machine: usize, there: impl FnOnce() -> T + Send, here: impl FnOnce(T) -> U) -> U {
-        let enter = || setns(File::open(format!("/run/netns/{}-{machine}", self.0)).unwrap(), CloneFlags::CLONE_NEWNET).unwrap();
+        let enter = || {
+            setns(File::open(format!("/run/netns/{}-{machine}", self.0)).unwrap(), CloneFlags::CLONE_NEWNET).unwrap()
+        };
         here(std::thread::scope(|scope| scope.spawn(|| (enter(), there()).1).join().unwrap()))
     }
 }
 
 impl Drop for Network {
     fn drop(&mut self) {
-        (0..MACHINES).map(|it| it.to_string()).chain(["hub".into()]).for_each(|name| _ = self.ip(&format!("netns delete ${name}")));
+        (0..MACHINES)
+            .map(|it| it.to_string())
+            .chain(["hub".into()])
+            .for_each(|name| _ = self.ip(&format!("netns delete ${name}")));
     }
 }
 
@@ -76,7 +86,8 @@ async fn totals_are_exact_through_kills_a_partition_a_hang_and_a_change_to_two_p
         network.inside(process, || site.start(command.env("SUMMERHOUSE_CLUSTER_SECRET", SECRET)), |running| running)
     };
     let views = messy_views(&mut Rng::with_seed(seed()), 24_000);
-    let (reader, mut rounds, mut sent) = (site.deploy_with(&adstats(), |it| it.spouts.default = None), views.chunks(3000), 0);
+    let (reader, mut rounds, mut sent) =
+        (site.deploy_with(&adstats(), |it| it.spouts.default = None), views.chunks(3000), 0);
     let read = async || reader.status().await.ok().and_then(|status| Some(status.spouts.get("events")?.records));
     let mut send = || {
         let round = rounds.next().unwrap();

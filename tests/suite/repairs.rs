@@ -14,7 +14,9 @@ use crate::support::*;
 fn words(refused: &'static str) -> Plan {
     Plan::new(|t| {
         let words = t.spout("words", json(|(_, time): &(&str, i64)| *time)).keys();
-        let counts = words.try_map(move |word| if word == refused { Err("refused") } else { Ok(word) }).count(t.store("counts", Batcher::seconds(1)));
+        let counts = words
+            .try_map(move |word| if word == refused { Err("refused") } else { Ok(word) })
+            .count(t.store("counts", Batcher::seconds(1)));
         counts.top(1, |word, count| (0, word, count), t.view("best"));
     })
     .unwrap()
@@ -38,15 +40,21 @@ async fn holds_in_every_offline_state(deployment: &Deployment, wanted: &str) {
 async fn a_retried_letter_counts_once_and_a_discarded_one_never(site: Site) {
     site.append("words", timed("a b a b b", 0) + "garbage\n");
     let broken = site.run(&words("b")).await.unwrap();
-    assert_eq!(broken.settle_dead_letters(Verdict::Retry, |letter| letter.offset < 20).await.unwrap(), 1);
+    assert_eq!(broken.settle_dead_letters(Settlement::Retry, |letter| letter.offset < 20).await.unwrap(), 1);
     finish(&broken).await.unwrap();
     let letters = dead_letters(&broken).await;
-    assert_eq!((letters.len(), &letters[3].source[..], counts(&broken).await), (4, "retried dead letters", "a=2".into()));
+    assert_eq!(
+        (letters.len(), &letters[3].source[..], counts(&broken).await),
+        (4, "retried dead letters", "a=2".into())
+    );
 
     let mended = live(&site, &words(""));
     during(&mended, async {
-        assert_eq!(mended.settle_dead_letters(Verdict::Discard, |letter| letter.id == letters[0].id).await.unwrap(), 1);
-        let retry = || mended.settle_dead_letters(Verdict::Retry, |letter| letter.reason.contains("refused"));
+        assert_eq!(
+            mended.settle_dead_letters(Settlement::Discard, |letter| letter.id == letters[0].id).await.unwrap(),
+            1
+        );
+        let retry = || mended.settle_dead_letters(Settlement::Retry, |letter| letter.reason.contains("refused"));
         let rivals = futures::future::try_join_all([retry(), retry(), retry()]).await.unwrap();
         assert_eq!(rivals.iter().sum::<u64>(), 2);
         site.append("words", timed("c", 9));
@@ -60,14 +68,21 @@ async fn a_retried_letter_counts_once_and_a_discarded_one_never(site: Site) {
 
 async fn a_forgotten_key_stays_gone_and_then_counts_afresh(site: Site) {
     site.append("words", timed("secret a secret secret", 0));
-    let deployment = site.deploy_with(&words(""), |it| (it.until_end, it.archive) = (false, Some(Place::Path(site.path("archive")))));
+    let deployment = site
+        .deploy_with(&words(""), |it| (it.until_end, it.archive) = (false, Some(Place::Path(site.path("archive")))));
     during(&deployment, async {
         await_counts(&deployment, "a=1 secret=3").await;
         deployment.offline(&Offline { until: Some(at(1500)), ..Offline::default() }).await.unwrap();
         let Erased { totals, remains, .. } = deployment.forget("counts", &["secret", "unknown"]).await.unwrap();
         assert_eq!((totals, counts(&deployment).await), (1, "a=1".into()));
-        assert!(matches!(&remains[..], [Remains::Input { from: 0, to: 56, .. }, Remains::Archive { place: Some(_) }]), "{remains:?}");
-        eventually("the view forgot", async || dump(&deployment, "best").await[0].value == r#"[{"key":"a","value":1}]"#).await;
+        assert!(
+            matches!(&remains[..], [Remains::Input { from: 0, to: 56, .. }, Remains::Archive { place: Some(_) }]),
+            "{remains:?}"
+        );
+        eventually("the view forgot", async || {
+            dump(&deployment, "best").await[0].value == r#"[{"key":"a","value":1}]"#
+        })
+        .await;
         holds_in_every_offline_state(&deployment, "a=1").await;
 
         site.append("words", timed("secret a", 0));
@@ -83,14 +98,29 @@ async fn a_forgotten_key_stays_gone_and_then_counts_afresh(site: Site) {
 fn retaining(t: &Topology<'_>) {
     let words = t.spout("words", json(|(_, time): &(&str, i64)| *time)).keys();
     let window = Window::hopping(Duration::from_secs(20), Duration::from_secs(10));
-    words.clone().window(window).count(t.store("recent", Batcher::seconds(10)).retain(Duration::from_secs(100))).totals().write(t.beam("totals").optional());
+    words
+        .clone()
+        .window(window)
+        .count(t.store("recent", Batcher::seconds(10)).retain(Duration::from_secs(100)))
+        .totals()
+        .write(t.beam("totals").optional());
     words.count(t.store("counts", Batcher::seconds(10)));
 }
 
 async fn old_windows_expire_and_nothing_else_does(site: Site) {
     let deployment = live(&site, &Plan::new(retaining).unwrap());
-    let recent = async || Vec::from_iter(try_dump(&deployment, "recent").await.unwrap_or_default().iter().map(|row| (row.window.unwrap().millis() / 1000, row.value.clone())));
-    let due = |first: i64| Vec::from_iter((first..=290).step_by(10).map(|start| (start, if start < 290 { "20" } else { "10" }.to_owned())));
+    let recent = async || {
+        Vec::from_iter(
+            try_dump(&deployment, "recent")
+                .await
+                .unwrap_or_default()
+                .iter()
+                .map(|row| (row.window.unwrap().millis() / 1000, row.value.clone())),
+        )
+    };
+    let due = |first: i64| {
+        Vec::from_iter((first..=290).step_by(10).map(|start| (start, if start < 290 { "20" } else { "10" }.to_owned())))
+    };
     site.append("words", timed(&["a"; 300].join(" "), 0));
     during(&deployment, async {
         eventually("old windows expired", async || recent().await == due(180)).await;
@@ -115,7 +145,8 @@ fn a_late_event_announces_no_part_of_an_expired_window() -> Result<()> {
 }
 
 async fn a_removed_store_is_kept_until_it_is_deleted_by_name(site: Site) {
-    let without = Plan::new(|t| _ = t.spout("words", text()).count(t.store("lines", Batcher::hours(1)).starting_now())).unwrap();
+    let without =
+        Plan::new(|t| _ = t.spout("words", text()).count(t.store("lines", Batcher::hours(1)).starting_now())).unwrap();
     site.append("words", timed("a b", 0));
     let first = site.run(&words("")).await.unwrap();
     first.offline(&Offline::default()).await.unwrap();
@@ -135,8 +166,8 @@ async fn a_removed_store_is_kept_until_it_is_deleted_by_name(site: Site) {
     let third = site.run(&words("")).await.unwrap();
     assert_fails(try_dump(&third, "counts").await, "incomplete");
     finish(&third).await.unwrap();
-third.offline(&by(Method::Rebuild)).await.unwrap();
-assert_eq!(counts(&third).await, "a=2 b=1");
+    third.offline(&by(Method::Rebuild)).await.unwrap();
+    assert_eq!(counts(&third).await, "a=2 b=1");
 }
 
 async fn boundaries_are_swept_once_no_store_needs_them(site: Site) {

@@ -65,13 +65,13 @@ impl Site {
     }
 
     pub(crate) fn spawn(&self, name: &str, args: &[&str]) -> Running {
+        self.start(&mut self.command(name, args))
+    }
+
+    pub(crate) fn start(&self, command: &mut Command) -> Running {
         let log = self.path(&fresh_name());
-        let child = self
-            .command(name, args)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(std::fs::File::create(&log).unwrap())
-            .spawn();
+        let child =
+            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(std::fs::File::create(&log).unwrap()).spawn();
         Running { child: child.unwrap(), log }
     }
 }
@@ -93,6 +93,13 @@ impl Running {
 
     pub(crate) async fn await_log(&self, part: &str) {
         eventually(&format!("the log said `{part}`"), async || self.log().contains(part)).await;
+    }
+
+    /// Where it listens, once it does.
+    pub(crate) async fn url(&self) -> String {
+        let find = || Some(self.log().split_once("listening on ")?.1.split_once(['\n', '"'])?.0.to_owned());
+        eventually("the process listened", async || find().is_some()).await;
+        find().unwrap()
     }
 
     pub(crate) fn has_ended(&mut self) -> bool {

@@ -5,7 +5,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, future};
 use crate::deployment::Deployment;
 use crate::engine::{self, Erased};
 use crate::error::{Error, Result};
-use crate::ledger::{DeadLetter, LetterId, Retries, Verdict};
+use crate::ledger::{DeadLetter, LetterId, Retries, Settlement};
 
 /// How many letters one swap of the ledger decides.
 const LETTERS_AT_ONCE: usize = 1000;
@@ -16,24 +16,29 @@ impl Deployment {
     ///
     /// # Errors
     /// If a chosen letter cannot be retried. None is then.
-    pub async fn settle_dead_letters(&self, verdict: Verdict, choose: impl Fn(&DeadLetter) -> bool) -> Result<u64> {
+    pub async fn settle_dead_letters(
+        &self,
+        settlement: Settlement,
+        choose: impl Fn(&DeadLetter) -> bool,
+    ) -> Result<u64> {
         let chosen = self.dead_letters().await?.try_filter(|letter| future::ready(choose(letter)));
-        let checked = chosen.map(|letter| letter.and_then(|letter| self.check(verdict, &letter).map(|()| letter.id)));
+        let checked =
+            chosen.map(|letter| letter.and_then(|letter| self.allows(settlement, &letter).map(|()| letter.id)));
         // All are chosen first, or one that fails again might be met again.
         let (ids, mut count): (Vec<LetterId>, _) = (checked.try_collect().await?, 0);
         let ledger = self.head().await?.0.ledger;
         // Even without letters, this ends what an interrupted command began.
         for ids in ids.chunks(LETTERS_AT_ONCE).chain(ids.is_empty().then_some(&[][..])) {
-            count += Retries::settle(&*ledger, verdict, ids).boxed().await?;
+            count += Retries::settle(&*ledger, settlement, ids).boxed().await?;
         }
         Ok(count)
     }
 
-    fn check(&self, verdict: Verdict, letter: &DeadLetter) -> Result<()> {
+    fn allows(&self, settlement: Settlement, letter: &DeadLetter) -> Result<()> {
         let refuse = |why: String| Err(Error::Usage(format!("dead letter {} cannot be retried: {why}", letter.id)));
         let ordered = self.plan().stores.iter().find(|store| store.ordered && store.spouts.contains(&letter.spout));
         match (&letter.store, ordered) {
-            _ if verdict == Verdict::Discard => Ok(()),
+            _ if settlement == Settlement::Discard => Ok(()),
             (Some(store), _) => refuse(format!("only store `{store}` lacks it, which `offline --rebuild` mends")),
             (_, Some(store)) => refuse(format!("the sum in store `{}` depends on order", store.name)),
             _ => self.plan().spout(&letter.spout).map(drop),
