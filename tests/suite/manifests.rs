@@ -216,7 +216,8 @@ async fn checking_leaves_a_running_topology_alone(site: Site) {
         (settings.until_end, settings.epoch) = (false, std::time::Duration::from_millis(1));
     });
     site.append("in", "a\n");
-    during(&live, async {
+    // Boxed, since a debug build copies a future onto the stack at every call that it passes through.
+    let script = Box::pin(async {
         await_counts(&live, "a=1").await;
         let (next, owner) = (site.deploy(&with_second_store(true)), live.status().await.unwrap().owner.unwrap());
         for _ in 0..30 {
@@ -228,8 +229,8 @@ async fn checking_leaves_a_running_topology_alone(site: Site) {
         await_counts(&live, "a=31").await;
         assert_eq!(live.status().await.unwrap().owner.unwrap().since, owner.since);
         assert_fails(next.get("added", "a", ..).await, "no run has created store `added`");
-    })
-    .await;
+    });
+    during(&live, script).await;
 }
 
 /// A beam that fails after the commit, as if the run had crashed there.
