@@ -2,7 +2,7 @@
 
 # This image already has the compilers and the OpenSSL and zlib headers that librdkafka needs.
 FROM rust:1.95.0-trixie AS build
-ARG PROGRAMS="summerhouse adstats wordcount wikipedia homeruns"
+ARG PROGRAMS="summerhouse adstats wordcount wikipedia homeruns campaigns"
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
