@@ -101,4 +101,6 @@ fn fresh_id() -> i64 {
 #[doc = include_str!("../docs/beams.md")]
 #[doc = include_str!("../docs/algebra.md")]
 #[doc = include_str!("../docs/formats.md")]
+#[doc = include_str!("../docs/lookups.md")]
+#[doc = include_str!("../docs/testing.md")]
 mod manual {}
