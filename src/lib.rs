@@ -84,8 +84,8 @@ pub use spout::Start;
 pub use store::Session;
 pub use time::{BadTime, BatchId, Batcher, EventTime, Frontier, RecordTime, Time, Tumbling, Window};
 pub use topology::{
-    Announced, BeamSpec, Closed, Comparable, Deltas, Either, Lookup, Metadata, Ranked, StoreSpec, Stream, Summed,
-    Topology, ViewSpec, Windowed,
+    Announced, BeamSpec, Closed, Comparable, Deltas, Either, Lookup, Metadata, Ranked, Score, StoreSpec, Stream,
+    Summed, Topology, ViewSpec, Windowed,
 };
 
 /// An id that no other process will draw.

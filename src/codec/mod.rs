@@ -6,7 +6,7 @@ pub(crate) mod format;
 pub(crate) mod key;
 mod shape;
 pub(crate) mod stored;
-mod trace;
+pub(crate) mod trace;
 pub(crate) mod value;
 
 pub use cells::{Cell, Cells};

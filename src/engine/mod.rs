@@ -55,7 +55,7 @@ use crate::time::Time;
 pub(crate) async fn run(plan: &Plan, settings: &Settings, metrics: &Metrics, stop: &CancellationToken) -> Result<()> {
     if let Some(all) = settings.cluster.as_ref().filter(|cluster| cluster.process > 0) {
         let serve = cluster::serve(plan, settings, metrics, all, settings.until_end.then_some(Command::Run));
-        return stop.run_until_cancelled(serve).await.unwrap_or(Ok(()));
+        return stop.run_until_cancelled(Box::pin(serve)).await.unwrap_or(Ok(()));
     }
     let outcome = resuming(|| own(plan, settings, metrics, stop)).await;
     if settings.until_end && !stop.is_cancelled() {
@@ -93,7 +93,7 @@ pub(crate) async fn replace_beam(
 /// Starts `work` again whenever it has lost a peer.
 async fn resuming<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -> Result<T> {
     loop {
-        match work().await {
+        match Box::pin(work()).await {
             Err(Error::PeerLost(cause)) => tracing::warn!("{cause}; starting again from the ledger"),
             outcome => return outcome,
         }
@@ -116,7 +116,7 @@ async fn own(plan: &Plan, settings: &Settings, metrics: &Metrics, stop: &Cancell
         metrics.detail.lock().phase = Phase::Owner;
         Ok::<_, Error>((spouts, tables, site, beams, ownership))
     };
-    let Some(claimed) = stop.run_until_cancelled(claim).await else { return Ok(()) };
+    let Some(claimed) = stop.run_until_cancelled(Box::pin(claim)).await else { return Ok(()) };
     let (spouts, tables, site, beams, ownership) = &claimed?;
     let work = async {
         let committer = &Committer::recover(plan, &site.stores, Some(beams), ownership).await?;
@@ -124,5 +124,5 @@ async fn own(plan: &Plan, settings: &Settings, metrics: &Metrics, stop: &Cancell
             .run(stop)
             .await
     };
-    ownership.release(ownership.keep(work).await).await
+    ownership.release(ownership.keep(Box::pin(work)).await).await
 }

@@ -29,6 +29,7 @@ impl Site<'_> {
         };
         let scratch = task.stores.iter().enumerate().filter(|_| !task.is_online()).filter_map(own).collect();
         let outside = self.outside(Some(tables), task.unused_lookups(self.plan), scratch).await?;
+        let outside = Outside { idle: task.idle_steps(self.plan), ..outside };
         Ok(Job { task, plan: self.plan.clone(), outside, sources, places })
     }
 
@@ -72,6 +73,7 @@ impl Site<'_> {
             past: Arc::new(Applied { waiter: waiter.clone(), ledger: Arc::clone(self.ledger()), totals, scratch }),
             waiter,
             unused,
+            idle: Vec::new(),
         })
     }
 }

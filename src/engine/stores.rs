@@ -84,8 +84,7 @@ impl Stores {
                         schema: store.schema.clone(),
                         online: Table::online(database.buckets()),
                         began: head.marks(),
-                        incomplete: (!store.starts_now && store.spouts.iter().any(|spout| head.records_of(spout) > 0))
-                            .then(|| head.greatest_clock()),
+                        incomplete: store.begins_short(|spout| head.records_of(spout)).then(|| head.greatest_clock()),
                         snapshot: None,
                         attempts: Vec::new(),
                         garbage: Vec::new(),
@@ -129,7 +128,16 @@ fn is_replaced(manifest: &Manifest, head: &Head, name: &str) -> bool {
 
 pub(super) fn check(store: &StorePlan, place: &Place, manifest: Option<&Manifest>, head: &Head) -> Result<()> {
     let refuse = |problem: &str| Err(Error::Mismatch(format!("store `{}` in {place} {problem}", store.name)));
+    let is_short =
+        match manifest.filter(|it| head.stores.contains_key(&store.name) && !is_replaced(it, head, &store.name)) {
+            Some(manifest) => manifest.incomplete.is_some() && !store.starts_now,
+            None => store.begins_short(|spout| head.records_of(spout)),
+        };
     match (manifest, head.stores.get(&store.name)) {
+        _ if store.looked_up && is_short => refuse(
+            "lacks the earlier input, so it cannot be looked up; deploy it without the lookup and fill it with \
+             `offline --rebuild`, or declare it with `.starting_now()`",
+        ),
         (Some(manifest), _) if manifest.ledger != head.ledger => {
             refuse("belongs to another ledger; point --ledger at that one, or use another --deployment")
         }

@@ -48,12 +48,14 @@ pub(crate) struct Closing {
     shelves: BTreeSet<i64>,
     /// No window that ends later is a correction.
     pub corrections_until: i64,
+    /// The store's lineage when all its open windows were last shelved.
+    pub lineage: Option<i64>,
 }
 
 impl Closing {
     pub(crate) fn new(watermark: i64) -> Self {
         let cursor = OpenWindow::place_after(watermark);
-        Self { id: crate::fresh_id(), cursor, shelves: BTreeSet::new(), corrections_until: i64::MIN }
+        Self { id: crate::fresh_id(), cursor, shelves: BTreeSet::new(), corrections_until: i64::MIN, lineage: None }
     }
 
     pub(crate) fn has_passed(&self, window: &OpenWindow) -> bool {

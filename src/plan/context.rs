@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
+use std::rc::Rc;
 use std::sync::Once;
 
 use super::lend::LentEnvelope;
@@ -50,6 +51,8 @@ pub(crate) struct Context {
     /// What it adds to which counters.
     pub counted: Vec<(usize, u64)>,
     pub(super) envelope: LentEnvelope,
+    /// What its lookups have found. An event can hand a borrow to another branch, so it lasts as long as the record.
+    pub(super) found: Vec<Rc<dyn Any>>,
     /// What stops the run, through no fault of a record.
     stopped: Option<Error>,
 }
@@ -71,6 +74,7 @@ impl Context {
             missed: false,
             counted: Vec::new(),
             envelope: LentEnvelope::default(),
+            found: Vec::new(),
             stopped: None,
         }
     }

@@ -83,13 +83,19 @@ pub(crate) struct Upstream {
     pub lookups: Vec<usize>,
 }
 
-pub(crate) fn upstream(steps: &[Step], step: usize) -> Upstream {
-    let (mut open, mut upstream) = (vec![step], BTreeSet::new());
+/// The `open` steps, and all that come before them.
+pub(crate) fn leading_to(steps: &[Step], mut open: Vec<usize>) -> BTreeSet<usize> {
+    let mut found = BTreeSet::new();
     while let Some(step) = open.pop() {
-        if upstream.insert(step) {
+        if found.insert(step) {
             open.extend(&steps[step].inputs);
         }
     }
+    found
+}
+
+pub(crate) fn upstream(steps: &[Step], step: usize) -> Upstream {
+    let upstream = leading_to(steps, vec![step]);
     let upstream = upstream.iter().map(|step| &steps[*step]);
     Upstream {
         spouts: upstream.clone().filter(|step| step.role == Role::Spout).map(|step| step.name.clone()).collect(),

@@ -6,8 +6,9 @@
 //! - The topology is built by a closure that is generic over `'a`, and `'a` is invariant, so user
 //!   code cannot pass `'a` off as `'static` or as any lifetime from outside.
 //! - Closures, formats and summed values must be `'static`, so none of them can hold `'a`.
-//! - No operator in this crate keeps an event between calls, or lets what it is lent here leave the
-//!   closure that it was lent to. A key is encoded at once.
+//! - No operator in this crate keeps an event between calls. A key is encoded at once.
+//! - Branches of a fan-out can pass a borrow to each other through a shared cell in their event, so
+//!   whatever an operator lends lives until the whole record is done.
 //!
 //! Each way to keep a borrow fails to compile. In a captured variable:
 //!
@@ -159,7 +160,7 @@ pub(crate) fn envelope<'a, R: 'static>(
     then(context, envelope)
 }
 
-/// Lends `value` to the operators that `then` calls.
+/// Lends `value` to the operators that `then` calls. It must outlive every event that led to the call.
 #[inline]
 pub(crate) fn during<'a, T: ?Sized + 'a, R: 'static>(value: &T, then: impl FnOnce(&'a T) -> R) -> R {
     // SAFETY: the result holds no borrow, and by the argument above no operator keeps one.

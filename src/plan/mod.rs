@@ -126,6 +126,14 @@ impl Plan {
         self.looked_up(lookups).map(needs).max().unwrap_or(Needs::Records)
     }
 
+    /// For one store. One that started late after a join holds pairs whose earlier halves it never read.
+    pub(crate) fn needs_of(&self, store: &StorePlan) -> Needs {
+        match self.needs(&store.lookups) {
+            Needs::AllRecords if store.starts_now => Needs::PastTotals,
+            needs => needs,
+        }
+    }
+
     /// Whether a spout leads to a join, all of whose input one worker must read.
     pub(crate) fn is_joined(&self, spout: usize) -> bool {
         self.stores.iter().any(|store| store.kind == Kind::Buffer && store.spouts.contains(&self.spouts[spout].name))

@@ -19,6 +19,8 @@ pub(crate) struct Outside {
     pub past: Arc<dyn Past>,
     /// The lookups that lead to nothing that this run makes. Events go no further than these.
     pub unused: Vec<usize>,
+    /// The steps that lead to nothing that this run makes.
+    pub idle: Vec<usize>,
 }
 
 /// What earlier epochs have left. Its methods block, and totals come by pane, sorted.

@@ -138,6 +138,9 @@ impl Pipeline {
         context.serial += 1;
         context.time = record.time.unwrap_or(if self.replaying { Time::UNKNOWN } else { context.now });
         (context.clock, context.blank) = (clock, false);
+        if !context.found.is_empty() {
+            context.found.clear();
+        }
         match record.flaw {
             Some(flaw) => Err(flaw.to_owned()),
             None => guarded(|| (self.feeds[spout])(context, record)),

@@ -39,7 +39,7 @@ pub(crate) struct Declared {
 
 impl Declared {
     pub(crate) fn new(kind: Kind, batcher: Batcher) -> Self {
-        Self { kind, batcher, starts_now: kind == Kind::Buffer, from_history: false, retain: None }
+        Self { kind, batcher, starts_now: false, from_history: false, retain: None }
     }
 }
 
@@ -55,6 +55,8 @@ pub(crate) struct StorePlan {
     pub retain: Option<i64>,
     /// Whether its sum depends on the order of its input.
     pub ordered: bool,
+    /// Whether events look its totals up.
+    pub looked_up: bool,
     /// The names of the spouts that feed it.
     pub spouts: Vec<String>,
     /// The lookups on the way from them.
@@ -83,12 +85,18 @@ impl StorePlan {
             starts_now,
             retain,
             ordered: !V::COMMUTATIVE && kind == Kind::Sum,
+            looked_up: false,
             spouts,
             lookups,
             parse_key: lend::key_from_json::<K>,
             new_partial: PartialSums::<V>::shared,
             new_cache: cache::new::<V>,
         }
+    }
+
+    /// Whether it is incomplete, if it begins when its spouts have delivered `records` each.
+    pub(crate) fn begins_short(&self, records: impl Fn(&str) -> u64) -> bool {
+        !self.starts_now && self.kind != Kind::Buffer && self.spouts.iter().any(|spout| records(spout) > 0)
     }
 
     pub(crate) fn cache(&self, uncached: Uncached) -> Box<dyn Cache> {

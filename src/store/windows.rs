@@ -69,7 +69,7 @@ pub(crate) fn assemble(
             false => Ok(()),
         };
         match (overlap, gap) {
-            (Some((width, hop)), _) => hopping(panes, width, hop, &mut add)?,
+            (Some((width, hop)), _) => hopping(summation, panes, (width, hop), &starts, &mut add)?,
             (_, gap) => sessions(panes, gap.unwrap_or_default(), &mut add)?,
         }
     }
@@ -79,15 +79,44 @@ pub(crate) fn assemble(
 /// Takes a window's start and its panes.
 type Add<'f> = &'f mut dyn FnMut(i64, &[Cell<'_>]) -> Result<()>;
 
-fn hopping(mut panes: &[Cell<'_>], width: i64, hop: i64, add: Add<'_>) -> Result<()> {
-    let mut start = i64::MIN;
-    while let Some(first) = panes.first() {
+/// Running sums cost about this many additions for each pane.
+const RUNNING_COST: usize = 6;
+
+fn hopping(
+    summation: &Summation<'_>,
+    panes: &[Cell<'_>],
+    (width, hop): (i64, i64),
+    starts: &RangeInclusive<i64>,
+    add: Add<'_>,
+) -> Result<()> {
+    let before = |time: i64| panes.partition_point(|pane| pane.window < time);
+    let (mut windows, mut start) = (Vec::new(), i64::MIN);
+    while let Some(first) = panes.get(before(start)) {
         start = start.max((first.window - width).div_euclid(hop) * hop + hop);
-        add(start, &panes[..panes.partition_point(|pane| pane.window < start + width)])?;
+        windows.extend(starts.contains(&start).then(|| (start, before(start)..before(start + width))));
         start += hop;
-        panes = &panes[panes.partition_point(|pane| pane.window < start)..];
     }
-    Ok(())
+    if windows.iter().map(|(_, range)| range.len()).sum::<usize>() <= RUNNING_COST * panes.len() {
+        return windows.into_iter().try_for_each(|(start, range)| add(start, &panes[range]));
+    }
+    // Cut time into blocks of one width. Each window is then a tail of one and a head of the next.
+    let mut heads: Vec<Vec<u8>> = panes.iter().map(|pane| pane.value.to_vec()).collect();
+    let mut tails = heads.clone();
+    let sum = |a: &[u8], b: &[u8]| (summation.value.sum)(summation.store, panes[0].key, a, &mut [b].into_iter());
+    let block = |pane: usize| panes[pane].window.div_euclid(width);
+    let later = (1..panes.len()).filter(|pane| block(pane - 1) == block(*pane));
+    for pane in later.clone() {
+        heads[pane] = sum(&heads[pane - 1], &heads[pane])?;
+    }
+    for pane in later.rev() {
+        tails[pane - 1] = sum(&tails[pane - 1], &tails[pane])?;
+    }
+    windows.into_iter().try_for_each(|(start, range)| {
+        let cut = before((start + width - 1).div_euclid(width) * width);
+        let parts =
+            [(range.start < cut).then(|| &tails[range.start]), (cut < range.end).then(|| &heads[range.end - 1])];
+        add(start, &parts.into_iter().flatten().map(|value| Cell { value, ..panes[0] }).collect::<Vec<_>>())
+    })
 }
 
 fn sessions(panes: &[Cell<'_>], gap: i64, add: Add<'_>) -> Result<()> {

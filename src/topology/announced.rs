@@ -43,7 +43,7 @@ impl<'a, T: Clone + 'a> Clone for Announced<'a, T> {
     }
 }
 
-impl<'a, K: Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
+impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
     /// Each total that an epoch has changed, with the snapshot and all batches merged in.
     ///
     /// ```
@@ -114,6 +114,7 @@ impl<'a, K: Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
     ) -> Announced<'a, T> {
         let draft = &mut *self.pairs.draft.borrow_mut();
         let output = Stream::at(&self.pairs.draft, draft.add(Role::Operator, name, vec![self.pairs.step]));
+        draft.fault(output.step, Self::unreadable_key());
         let node = Arc::clone(&output.node);
         let instantiate = move |wiring: &Wiring| -> Announce<'a> {
             let mut next = node.instantiate(wiring);

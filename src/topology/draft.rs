@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::plan::follow::{AnnouncerPlan, ViewPlan};
 use crate::plan::graph::{self, Line, Role, Step};
 use crate::plan::lookup::{LookupPlan, Source};
-use crate::plan::{BeamPlan, OwnPlaces, Parts, Plan, SpoutPlan, StorePlan};
+use crate::plan::{BeamPlan, Kind, OwnPlaces, Parts, Plan, SpoutPlan, StorePlan};
 use crate::time::Batcher;
 
 #[derive(Default)]
@@ -66,6 +66,9 @@ impl Draft<'_> {
         let reads_stores = store.lookups.iter().any(|lookup| self.lookups[*lookup].is_store());
         let expires = store.schema.window.as_ref().is_some_and(|it| it.gap().is_none())
             && store.schema.batcher != Batcher::unit();
+        if store.kind == Kind::Buffer && (store.schema.batcher == Batcher::unit() || store.schema.from_history) {
+            return Some("a join's store needs a batcher that is not `unit`, and can have no file history");
+        }
         if store.retain.is_some() && !expires {
             return Some("`retain` needs windows that are not sessions, and a batcher that is not `unit`");
         }
@@ -91,6 +94,9 @@ impl Draft<'static> {
             let Step { role, name, .. } = &self.steps[step];
             let store = self.stores.iter().find(|store| *role == Role::Store && store.name == *name);
             self.fault(step, store.and_then(|store| self.store_problem(store)));
+        }
+        for store in self.stores.iter_mut().filter(|store| store.kind == Kind::Sum) {
+            store.looked_up = self.lookups.iter().any(|lookup| lookup.is_store() && lookup.name == store.name);
         }
         graph::check(&self.steps, line)?;
         let Self { steps, spouts, stores, beams, lookups, announcers, views, counters, own, .. } = self;

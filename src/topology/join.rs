@@ -10,11 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::lookup::sought;
 use super::{Either, StoreSpec, Stream};
 use crate::algebra::{Overflow, Semigroup};
-use crate::codec::value;
-use crate::plan::graph::Role;
+use crate::codec::{trace, value};
 use crate::plan::lookup::{Finder, Stored};
 use crate::plan::{Context, Kind, Rejection, lend};
-use crate::time::{Batcher, Time, Window, millis_of};
+use crate::time::{Time, Window, millis_of};
 
 #[derive(Serialize, Deserialize)]
 struct Event {
@@ -72,6 +71,14 @@ fn for_matches<'a, T: Deserialize<'a>>(
     outcome
 }
 
+/// Why values of type `T` cannot wait in a store, if a sample shows that.
+fn unreadable<'a, T: Serialize + Deserialize<'a>>() -> Option<String> {
+    let mut bytes = Vec::new();
+    value::encode(&trace::shape_of::<T>().1?, &mut bytes).ok()?;
+    let cause = lend::during(&bytes[..], |bytes| rmp_serde::from_slice::<T>(bytes).err())?;
+    Some(format!("a joined value cannot be read back ({cause}); use an owned type, as `Vec<u8>` for `&[u8]`"))
+}
+
 impl<'a, K, L> Stream<'a, (K, L)>
 where
     K: Serialize + Deserialize<'a> + Clone + 'a,
@@ -80,14 +87,15 @@ where
     /// Each pair of a value of this stream and one of `other` that have the same key, and times at
     /// most `within` apart. It has the later time, and comes once, however late either event is.
     ///
-    /// The events wait in a store called `name`. One worker reads all partitions of both sides.
+    /// The events wait in `store`, for ever unless it is told what to [`retain`](StoreSpec::retain). One worker reads all partitions of both sides.
     ///
     /// ```
     /// # use summerhouse::*;
     /// # use std::time::Duration;
     /// let plan = Plan::new(|t| {
     ///     let events = |name| t.spout(name, json(|(_, time): &(&str, i64)| *time));
-    ///     let pairs = events("impressions").join(events("clicks"), Duration::from_secs(60), "waiting");
+    ///     let waiting = t.store("waiting", Batcher::hours(1)).retain(Duration::from_secs(86_400));
+    ///     let pairs = events("impressions").join(events("clicks"), Duration::from_secs(60), waiting);
     ///     pairs.map_values(|(shown, clicked)| clicked - shown).sum_by_key(t.store("delay", Batcher::hours(1)));
     /// })?;
     /// let mut reference = Reference::new(&plan);
@@ -98,16 +106,21 @@ where
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
-    pub fn join<R>(self, other: Stream<'a, (K, R)>, within: Duration, name: &str) -> Stream<'a, (K, (L, R))>
+    pub fn join<R>(
+        self,
+        other: Stream<'a, (K, R)>,
+        within: Duration,
+        mut store: StoreSpec<'a>,
+    ) -> Stream<'a, (K, (L, R))>
     where
         R: Serialize + Deserialize<'a> + Clone + 'a,
     {
         let (sides, within) = (self.either(other), millis_of(within));
         let mut draft = sides.draft.borrow_mut();
-        let (mut buffer, lookup) =
-            (StoreSpec::new(draft.add(Role::Store, name, Vec::new()), Batcher::unit()), draft.lookups.len());
-        (buffer.declared.kind, buffer.declared.starts_now) = (Kind::Buffer, true);
-        draft.lookups.push(Stored::<Waiting>::plan(name));
+        let (name, lookup) = (draft.steps[store.step].name.clone(), draft.lookups.len());
+        (store.declared.kind, store.declared.starts_now) = (Kind::Buffer, false);
+        draft.lookups.push(Stored::<Waiting>::plan(&name));
+        draft.fault(store.step, unreadable::<L>().or(unreadable::<R>()));
         drop(draft);
 
         let pairs = sides.clone().then_each("join", move |wiring, mut next| {
@@ -139,7 +152,7 @@ where
             let event = Event { time: context.time.millis(), clock: context.clock.millis(), value };
             next(context, (key, Waiting(vec![event])))
         });
-        waiting.window(Window::fixed(2 * within, 2 * within)).sum_by_key(buffer);
+        waiting.window(Window::fixed(2 * within, 2 * within)).sum_by_key(store);
         pairs
     }
 }

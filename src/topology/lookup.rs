@@ -125,7 +125,7 @@ impl<'a> Topology<'a> {
     /// # use summerhouse::*;
     /// let plan = Plan::new(|t| {
     ///     let users = t.spout("users", text()).lookup(t.stored::<u64>("visits"));
-    ///     users.clone().filter_values(Option::is_none).keys().write(t.beam("newcomers"));
+    ///     users.clone().filter_values(|visits| visits.is_none()).keys().write(t.beam("newcomers"));
     ///     users.keys().count(t.store("visits", Batcher::hours(1)));
     /// })?;
     /// let mut reference = Reference::new(&plan);

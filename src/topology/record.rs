@@ -50,9 +50,25 @@ impl<'a, T: 'a> Stream<'a, T> {
     /// ```
     #[track_caller]
     pub fn with_time(self) -> Stream<'a, (T, Time)> {
-        self.then("with_time", |context, event, next| {
-            let time = context.known_time()?;
-            next(context, (event, time))
+        self.timed("with_time", |event, time| (event, time))
+    }
+
+    #[track_caller]
+    pub(super) fn timed<U: 'a>(
+        self,
+        name: &str,
+        pair: impl Fn(T, Time) -> U + Copy + Send + Sync + 'static,
+    ) -> Stream<'a, U> {
+        let step = self.draft.borrow().steps.len();
+        self.then_each(name, move |wiring, mut next| {
+            let is_idle = wiring.outside.idle.contains(&step);
+            Box::new(move |context, event| {
+                if is_idle && context.time == Time::UNKNOWN {
+                    return Ok(());
+                }
+                let time = context.known_time()?;
+                next(context, pair(event, time))
+            })
         })
     }
 

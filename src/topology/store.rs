@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Invariant, Stream};
 use crate::algebra::{Max, Min};
-use crate::codec::{Value, value};
+use crate::codec::{Value, key, trace, value};
 use crate::error::Error;
-use crate::plan::{Declared, Kind, StorePlan, graph};
+use crate::plan::{Declared, Kind, StorePlan, graph, lend};
 use crate::settings::Place;
 use crate::store::{Session, Store};
 use crate::time::{Batcher, Window, millis_of};
@@ -200,10 +200,7 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: 'a> Stream<'a, (K, V)> {
     /// ```
     #[track_caller]
     pub fn sessions(self, gap: Duration) -> Windowed<'a, (K, Session<V>)> {
-        let timed = self.then("sessions", |context, (key, value), next| {
-            let time = context.known_time()?;
-            next(context, (key, Session { first: time, last: time, value }))
-        });
+        let timed = self.timed("sessions", |(key, value), time| (key, Session { first: time, last: time, value }));
         timed.window(Window::sessions(gap))
     }
 }
@@ -261,6 +258,15 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: 'a> Windowed<'a, (K, V)> {
     {
         let events = self.events.map_values(move |value| Min((score(&value), value))).called("min_by");
         Windowed { events, window: self.window }.sum_by_key(store).present_as(|Min((_, value))| value)
+    }
+}
+
+impl<'a, K: Serialize + Deserialize<'a>, V> Summed<'a, K, V> {
+    /// Why stored keys cannot be handed to the user's code, if a sample shows that.
+    pub(super) fn unreadable_key() -> Option<&'static str> {
+        let sample = key::to_vec(&trace::shape_of::<K>().1?).ok()?;
+        let problem = "the store's keys cannot be read back; use an owned type, as `Vec<u8>` for `&[u8]`";
+        lend::key(&sample, drop::<K>).is_err().then_some(problem)
     }
 }
 

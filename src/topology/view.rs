@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::marker::PhantomData;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Invariant, Summed};
+use super::{Invariant, Score, Summed};
 use crate::codec::{Cell, Value, key, value};
 use crate::error::{Error, Result};
 use crate::plan::follow::{Rank, ViewInput, ViewPlan, Viewed};
@@ -42,8 +43,8 @@ fn encode(part: &impl Serialize) -> Result<Vec<u8>> {
     key::to_vec(part).map_err(|cause| Error::worker(format!("a view cannot rank a total: {cause}")))
 }
 
-fn json(part: &[u8]) -> Result<serde_json::Value> {
-    serde_json::from_str(&key::to_json(part)?).map_err(Error::damaged)
+fn json<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(Error::damaged)
 }
 
 impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
@@ -67,7 +68,7 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
     /// assert_eq!(reference.totals("charts")?[0].value, r#"[{"key":"b","value":3}]"#);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn top<G: Serialize + Deserialize<'a>, I: Serialize, S: Serialize>(
+    pub fn top<G: Serialize + Deserialize<'a>, I: Serialize, S: Score>(
         &self,
         count: usize,
         rank: impl Fn(K, V) -> (G, I, S) + Send + Sync + 'static,
@@ -76,15 +77,23 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
         let rank_of = move |total: Cell<'_>| {
             lend::key(total.key, |key| {
                 let (group, item, score) = rank(key, value::decode(total.value)?);
-                Ok((encode(&group)?, (Reverse(encode(&score)?), encode(&item)?)))
+                let Some(order) = score.order() else { return Ok(None) };
+                let shown = (item, serde_json::to_string(&score).map_err(Error::worker)?);
+                Ok(Some((encode(&group)?, (Reverse(encode(&order)?), encode(&shown)?))))
             })?
         };
         let show = |ranks: &[Rank]| {
-            let ranked = |(score, item): &Rank| Ok(Ranked { key: json(item)?, value: json(&score.0)? });
+            let ranked = |(_, shown): &Rank| {
+                let (key, score): (serde_json::Value, String) = json(&key::to_json(shown)?)?;
+                Ok(Ranked { key, value: json::<serde_json::Value>(&score)? })
+            };
             let ranked = ranks.iter().map(ranked).collect::<Result<Vec<_>>>()?;
             serde_json::to_value(ranked).map(Some).map_err(Error::worker)
         };
-        self.pairs.draft.borrow_mut().fault(view.step, (count == 0).then_some("`top` must keep at least one item"));
+        self.pairs
+            .draft
+            .borrow_mut()
+            .fault(view.step, (count == 0).then_some("`top` must keep at least one item").or(Self::unreadable_key()));
         let inputs = vec![(self.pairs.step, ViewInput { store: self.store, rank_of: Box::new(rank_of) })];
         self.add_view::<G>(view, format!("top {count}"), inputs, count, show);
     }
@@ -110,7 +119,8 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
         view: ViewSpec<'a>,
     ) {
         let side = |store, side| {
-            let rank_of = move |total: Cell<'_>| Ok((total.key.to_vec(), (Reverse(vec![side]), total.value.to_vec())));
+            let rank_of =
+                move |total: Cell<'_>| Ok(Some((total.key.to_vec(), (Reverse(vec![side]), total.value.to_vec()))));
             ViewInput { store, rank_of: Box::new(rank_of) }
         };
         let show = move |ranks: &[Rank]| {

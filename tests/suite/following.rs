@@ -173,3 +173,47 @@ fn a_view_is_incomplete_for_as_long_as_its_source_is() -> Result<()> {
     assert_fails(harness.run(), "--table-size");
     Ok(())
 }
+
+#[test]
+fn a_window_that_a_rebuild_has_opened_is_closed() -> Result<()> {
+    let closing = |key: &'static str| {
+        move |t: &Topology<'_>| {
+            let seconds = amounts(t).map_keys(move |_| key).window(Tumbling::seconds(1));
+            seconds.sum_by_key(t.store("sums", Batcher::seconds(2))).closed().map(brief).write(t.beam("closed"));
+        }
+    };
+    let mut harness = Harness::new(closing("wrong"))?;
+    harness.feed("events", events(&[("a", 1, 0)]))?;
+    harness.redeploy(closing("right"))?;
+    harness.offline(Method::Rebuild)?;
+    harness.feed("events", events(&[("a", 2, 5000)]))?;
+    assert_eq!(announced(&mut harness)?, "right@0=1");
+    Ok(())
+}
+
+#[test]
+fn a_new_store_announces_nothing_until_it_has_been_filled() -> Result<()> {
+    let mut harness = Harness::new(|t| _ = amounts(t).sum_by_key(t.store("old", Batcher::hours(1))))?;
+    harness.feed("events", events(&[("a", 1, 0)]))?;
+    harness.redeploy(|t| seconds(t).totals().map(|total| total.value).write(t.beam("totals")))?;
+    harness.feed("events", events(&[("a", 2, 0)]))?;
+    harness.offline(Method::Rebuild)?;
+    harness.feed("events", events(&[("a", 4, 0)]))?;
+    assert_eq!(harness.beam("totals")?, ["7"]);
+    Ok(())
+}
+
+#[test]
+fn times_and_floats_rank_by_their_value_and_nan_does_not_rank() -> Result<()> {
+    let mut harness = Harness::new(|t| {
+        let sums = amounts(t).sum_by_key(t.store("sums", Batcher::hours(1)));
+        sums.top(9, |key, sum| (0, key, at(1000 + sum)), t.view("times"));
+        sums.top(9, |key, sum| (0, key, sum as f64 / (sum * (sum - 7)) as f64), t.view("floats"));
+    })?;
+    harness.feed("events", events(&[("a", 0, 0), ("b", 7, 0), ("c", 6, 0), ("d", 5, 0), ("e", 9, 0)]))?;
+    for (view, order) in [("times", "ebcda"), ("floats", "bedc")] {
+        let ranked = harness.get(view, "0")?;
+        assert_eq!(String::from_iter(ranked.as_array().unwrap().iter().map(|it| it["key"].as_str().unwrap())), order);
+    }
+    Ok(())
+}

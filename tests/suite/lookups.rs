@@ -43,6 +43,11 @@ async fn a_file_table_is_loaded_first_and_read_again_when_it_is_edited() {
     });
     during(&deployment, async {
         await_counts(&deployment, "red=2").await;
+        tokio::time::sleep(Duration::from_millis(1200)).await;
+        site.append("lines", "bob\n");
+        await_counts(&deployment, "red=3").await;
+        site.append("../teams", "\n[\"cy\",\"ash\"]\n");
+        await_team(&site, &deployment, "cy", "ash").await;
         save(r#"["ann","tan"]"#);
         await_team(&site, &deployment, "ann", "tan").await;
         save(r#"["ann","sky"]"#);
@@ -197,7 +202,8 @@ async fn two_streams_are_joined_once_across_restarts_and_rebuilds(site: Site) {
     let plan = Plan::new(|t| {
         let events = t.spout("events", json(|event: &(&str, &str, i64)| event.2));
         let side = |kind| events.clone().filter(move |event| event.0 == kind).map(|(_, ad, _)| (ad, ad));
-        let pairs = side("shown").join(side("clicked"), Duration::from_secs(10), "waiting");
+        let pairs =
+            side("shown").join(side("clicked"), Duration::from_secs(10), t.store("waiting", Batcher::seconds(5)));
         pairs.map(|(_, (ad, _))| ad).count(t.store("counts", Batcher::seconds(5)));
     })
     .unwrap();
@@ -216,3 +222,121 @@ async fn two_streams_are_joined_once_across_restarts_and_rebuilds(site: Site) {
 }
 
 on_both_stores!(joins_with_stores_match_a_scan_of_each_key, two_streams_are_joined_once_across_restarts_and_rebuilds);
+
+fn clicks<'a>(t: &Topology<'a>, waiting: StoreSpec<'a>) -> Stream<'a, &'a str> {
+    let events = |name| t.spout(name, json(|(_, time): &(&str, i64)| *time));
+    events("shown").join(events("clicked"), Duration::from_secs(10), waiting).keys()
+}
+
+#[test]
+fn a_rebuild_fills_a_join_that_was_added_late() -> Result<()> {
+    let mut harness = Harness::new(|t| _ = t.spout("shown", text()).count(t.store("lines", Batcher::hours(1))))?;
+    harness.feed("shown", [r#"["a",1000]"#])?;
+    harness.redeploy(|t| {
+        _ = clicks(t, t.store("waiting", Batcher::hours(1))).count(t.store("pairs", Batcher::hours(1)))
+    })?;
+    harness.feed("clicked", [r#"["a",2000]"#])?;
+    harness.offline(Method::Rebuild)?;
+    harness.feed("clicked", [r#"["a",3000]"#])?;
+    assert_eq!(harness.get("pairs", "a")?, 2);
+    Ok(())
+}
+
+#[test]
+fn a_store_that_starts_late_after_a_join_keeps_its_pairs_through_a_rebuild() -> Result<()> {
+    let hourly = || Batcher::hours(1);
+    let mut harness = Harness::new(|t| _ = clicks(t, t.store("waiting", hourly())).count(t.store("all", hourly())))?;
+    harness.feed("shown", [r#"["a",1000]"#])?;
+    harness.redeploy(|t| {
+        let clicks = clicks(t, t.store("waiting", hourly()));
+        clicks.clone().count(t.store("all", hourly()));
+        clicks.count(t.store("late", hourly()).starting_now());
+    })?;
+    harness.feed("clicked", [r#"["a",2000]"#])?;
+    harness.offline(Method::Rebuild)?;
+    assert_eq!((harness.get("all", "a")?, harness.get("late", "a")?), (1.into(), 1.into()));
+    Ok(())
+}
+
+#[test]
+fn a_join_lets_go_of_what_it_does_not_retain() -> Result<()> {
+    let mut harness = Harness::new(|t| {
+        let waiting = t.store("waiting", Batcher::seconds(10)).retain(Duration::from_secs(60));
+        clicks(t, waiting).count(t.store("pairs", Batcher::hours(1)));
+    })?;
+    harness.feed("shown", [r#"["old",0]"#, r#"["new",500000]"#])?;
+    harness.feed("clicked", [r#"["other",500000]"#])?;
+    assert_eq!(harness.dump("waiting")?.len(), 2);
+    harness.feed("clicked", [r#"["old",1]"#, r#"["new",500001]"#])?;
+    assert_eq!(Vec::from_iter(harness.dump("pairs")?.into_iter().map(|row| row.key)), [r#""new""#]);
+    Ok(())
+}
+
+#[test]
+fn a_looked_up_value_that_reaches_another_branch_is_still_there() -> Result<()> {
+    let mut harness = Harness::new(|t| {
+        let lines = t.spout("lines", text());
+        lines.clone().map(|line| (line, line.repeat(9))).sum_by_key(t.store("texts", Batcher::hours(1)));
+        let shared = lines.map(|line| (line, std::rc::Rc::new(std::cell::Cell::new(""))));
+        let found = shared.clone().left_join(t.stored::<String>("texts"));
+        found.map_values(|(cell, text)| cell.set(text.map_or("", String::as_str))).write(t.beam("first"));
+        shared.map(|(_, cell)| ("?".repeat(9), cell.get().to_owned())).write(t.beam("second"));
+    })?;
+    harness.feed("lines", ["a", "a"])?;
+    assert_eq!(harness.beam("second")?[1], r#"["?????????","aaaaaaaaa"]"#);
+    Ok(())
+}
+
+#[test]
+fn a_key_that_a_service_cannot_take_is_not_found() -> Result<()> {
+    let mut harness = Harness::new(|t| {
+        let all = t.service("all", async |keys: Vec<u64>| Ok::<_, Error>(keys.into_iter().map(|key| (key, ()))));
+        t.spout("numbers", json(untimed::<i64>()))
+            .lookup(all)
+            .map_values(|found| found.is_some())
+            .write(t.beam("found"));
+    })?;
+    harness.feed("numbers", ["-1", "1"])?;
+    assert_eq!(harness.beam("found")?, ["[-1,false]", "[1,true]"]);
+    Ok(())
+}
+
+#[test]
+fn a_store_that_lacks_its_earlier_input_cannot_be_looked_up() -> Result<()> {
+    let mut harness = Harness::new(|t| _ = t.spout("lines", text()).count(t.store("old", Batcher::hours(1))))?;
+    harness.feed("lines", ["a"])?;
+    harness.redeploy(|t| {
+        _ = t.spout("lines", text()).lookup(t.stored::<u64>("new")).keys().count(t.store("new", Batcher::hours(1)));
+    })?;
+    assert_fails(harness.run(), "deploy it without the lookup");
+    Ok(())
+}
+
+#[test]
+fn borrowed_bytes_are_refused_where_they_would_have_to_be_read_back() {
+    let totals = Plan::new(|t| {
+        let counts = t.spout("lines", text()).map(str::as_bytes).count(t.store("counts", Batcher::hours(1)));
+        counts.totals().write(t.beam("totals"));
+    });
+    assert_fails(totals, "use an owned type");
+    let join = Plan::new(|t| {
+        let side = |name| t.spout(name, text()).map(|line| (0, line.as_bytes()));
+        side("a").join(side("b"), Duration::from_secs(1), t.store("waiting", Batcher::hours(1))).write(t.beam("pairs"));
+    });
+    assert_fails(join, "use an owned type");
+}
+
+#[tokio::test]
+async fn the_time_of_reading_on_another_branch_does_not_hinder_a_rebuild() {
+    let plan = Plan::new(|t| {
+        let lines = t.spout("lines", text());
+        lines.clone().with_time().write(t.beam("stamped"));
+        lines.count(t.store("counts", Batcher::hours(1)));
+    });
+    let site = Site::embedded();
+    site.append("lines", "a\na\n");
+    let deployment = site.deploy_with(&plan.unwrap(), |it| it.beams.default = Some(Place::Path(site.path("out"))));
+    finish(&deployment).await.unwrap();
+    assert_eq!(deployment.offline(&by(Method::Rebuild)).await.unwrap()[0].records, Some(2));
+    assert_eq!(counts(&deployment).await, "a=2");
+}

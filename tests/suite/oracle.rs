@@ -122,7 +122,8 @@ fn grow<'a>(t: &Topology<'a>, random: &mut Rng, input: &[Vec<Item>], due: &mut D
             // Two events of one record are not paired, so the other side has a spout of its own.
             8 if !due.beams.contains_key("joined") => {
                 let other = t.spout("e", json(|item: &Item| item.2)).map(|it| (it.0, it.1));
-                let pairs = stream.join(other, Duration::from_secs(2), "waiting").map_values(|(l, r)| l - 2 * r);
+                let waiting = t.store("waiting", Batcher::seconds(3));
+                let pairs = stream.join(other, Duration::from_secs(2), waiting).map_values(|(l, r)| l - 2 * r);
                 let items = joined(&items, &input[4], 2000);
                 pairs.clone().write(t.beam("joined"));
                 due.beams.insert("joined".into(), items.iter().map(|it| format!("[{},{}]", it.0, it.1)).collect());

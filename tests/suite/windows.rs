@@ -58,6 +58,26 @@ fn windows_that_cannot_work_are_refused() {
     }
 }
 
+#[test]
+fn hopping_windows_of_any_overlap_hold_their_events_in_order() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(seed());
+    for (width, hop) in [(3, 1), (40, 1), (50, 3), (97, 2)] {
+        let plan = Plan::new(|t| {
+            let window = Window::hopping(Duration::from_millis(width), Duration::from_millis(hop));
+            let times = t.spout("times", json(|time: &i64| *time)).map(|time| (0, vec![time]));
+            times.window(window).sum_by_key(t.store("lists", Batcher::unit()));
+        })?;
+        let times = Vec::from_iter((-150..150).filter(|_| random.u8(..4) > 0));
+        let due = (-300..150).filter(|start| start % hop as i64 == 0).filter_map(|start| {
+            let held = Vec::from_iter(times.iter().filter(|time| (start..start + width as i64).contains(*time)));
+            let value = serde_json::to_string(&held).unwrap();
+            (!held.is_empty()).then(|| Row { key: "0".into(), window: Some(at(start)), value })
+        });
+        assert_eq!(expected(&plan, "times", times.iter().map(i64::to_string), "lists"), Vec::from_iter(due));
+    }
+    Ok(())
+}
+
 async fn a_range_of_windows_is_read_whole(site: Site) {
     let plan = Plan::new(|t| {
         let (times, seconds) = (times(t), Duration::from_secs);

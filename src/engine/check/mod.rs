@@ -138,13 +138,13 @@ impl Checker<'_> {
         match store.kind {
             Kind::View => "the run fills it from its stores".into(),
             _ if store.spouts.iter().all(|spout| self.head.records_of(spout) == 0) => "it sees all of its input".into(),
-            _ if store.starts_now => "it counts from now on".into(),
+            _ if !store.begins_short(|spout| self.head.records_of(spout)) => "it counts from now on".into(),
             _ => self.way_to_fill(store),
         }
     }
 
     fn way_to_fill(&self, store: &StorePlan) -> String {
-        let fill = match self.plan.needs(&store.lookups) {
+        let fill = match self.plan.needs_of(store) {
             _ if store.schema.from_history => "fill it with `offline --history`, or ".into(),
             Needs::PastTotals => String::new(),
             _ => format!("fill it with `offline --rebuild {}`, or ", store.name),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
+use crate::plan::graph::{self, Role, Step};
 use crate::plan::{Outside, Plan, Purpose, Uncached};
 use crate::spout::Reader;
 use crate::store::{Store, Table};
@@ -47,6 +48,18 @@ impl Task {
         let used: Vec<&usize> =
             summed.flat_map(|(store, _)| &store.lookups).chain(written.flat_map(|(beam, _)| &beam.lookups)).collect();
         (0..plan.lookups.len()).filter(|lookup| !self.is_online() && !used.contains(&lookup)).collect()
+    }
+
+    /// The steps that lead to nothing that this task makes.
+    pub(in crate::engine) fn idle_steps(&self, plan: &Plan) -> Vec<usize> {
+        let is_made = |step: &Step| match step.role {
+            Role::Store => plan.store(&step.name).is_ok_and(|store| self.stores[store].is_some()),
+            Role::Beam => plan.beam(&step.name).is_ok_and(|beam| self.beams[beam]),
+            _ => false,
+        };
+        let steps = 0..plan.steps.len();
+        let busy = graph::leading_to(&plan.steps, steps.clone().filter(|step| is_made(&plan.steps[*step])).collect());
+        steps.filter(|step| !busy.contains(step)).collect()
     }
 
     pub(in crate::engine) fn is_online(&self) -> bool {

@@ -9,6 +9,7 @@ use super::{Method, Offline, Site};
 use crate::client::View;
 use crate::codec::{Cell, Cells};
 use crate::error::Result;
+use crate::plan::Kind;
 use crate::retry;
 use crate::store::Bookmark;
 use crate::time::{BatchId, Frontier};
@@ -59,7 +60,9 @@ impl Site<'_> {
 
     /// Folds all but the batches that are to be kept, once half as many again have piled up.
     async fn fold_pile(&self, store: usize) -> Result<()> {
-        let (plan, keep, head) = (&self.plan.stores[store], self.settings.keep_batches, self.head().await?);
+        let (plan, head) = (&self.plan.stores[store], self.head().await?);
+        // A join reads each of its batches for each key.
+        let keep = if plan.kind == Kind::Buffer { 0 } else { self.settings.keep_batches };
         let Some(mark) = head.stores.get(&plan.name) else { return Ok(()) };
         let mut batches = retry::forever(|| self.store(store).0.written(mark.table)).await?.batches;
         let complete = head.complete(&plan.name, &plan.schema.batcher);

@@ -44,8 +44,26 @@ pub(super) async fn offline(
     metrics: &Metrics,
     request: &Offline,
 ) -> Result<Vec<Covered>> {
-    let mut stores = request.select(plan)?;
+    let stores = request.select(plan)?;
     let site = Site::open(plan, settings, metrics, &Databases::default(), request.access()).await?;
+    let mut covered = Vec::new();
+    // Events that are read after a rebuild's cut must find their partners, so joins come first.
+    if request.method == Method::Rebuild && !request.dry_run {
+        for join in joins_before(plan, stores.iter().copied()) {
+            covered.extend(cover_all(&site, request, vec![join]).await?);
+        }
+    }
+    covered.extend(cover_all(&site, request, stores).await?);
+    Ok(covered)
+}
+
+/// The stores of the joins on the way to `stores`, upstream ones first.
+fn joins_before(plan: &Plan, stores: impl Iterator<Item = usize>) -> BTreeSet<usize> {
+    stores.flat_map(|store| plan.looked_up(&plan.stores[store].lookups)).collect()
+}
+
+async fn cover_all(site: &Site<'_>, request: &Offline, mut stores: Vec<usize>) -> Result<Vec<Covered>> {
+    let plan = site.plan;
     let closing = site.prepare(request, &stores).await?;
     let (mut covered, mut waiting) = (Vec::new(), false);
     while !stores.is_empty() {
@@ -56,7 +74,7 @@ pub(super) async fn offline(
         // In this order, the head has every position that the snapshots have.
         let head = site.applied_head().await?;
         for (&store, manifest) in stores.iter().zip(manifests) {
-            ranges.extend(Range::of(&site, store, manifest, &head, request, closing).await?);
+            ranges.extend(Range::of(site, store, manifest, &head, request, closing).await?);
         }
         stores.retain(|store| ranges.iter().any(|range| range.store == *store));
         // Publishing now would waste all of a rebuild's work.
@@ -75,7 +93,7 @@ pub(super) async fn offline(
         let method = request.method_for(plan, first.store);
         ranges.retain(|range| range.shares_input_with(&first, plan) && request.method_for(plan, range.store) == method);
         // A store that another run got to first is looked at again.
-        for done in cover(&site, &head, ranges, &Offline { method, ..request.clone() }).await? {
+        for done in cover(site, &head, ranges, &Offline { method, ..request.clone() }).await? {
             stores.retain(|store| plan.stores[*store].name != done.store);
             covered.push(done);
         }
@@ -102,13 +120,16 @@ async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offli
     for range in ranges {
         attempts.extend(Attempt::begin(site, range, mode).await?);
     }
-    // A rebuild fills its joins afresh, in tables that are never published.
+    // Each event must find only those before it, so a rebuild fills tables of its own for its joins.
     let summed = attempts.len();
     if let Some(first) = attempts.first().map(|it| it.range.clone()).filter(|_| request.method == Method::Rebuild) {
-        let joins: BTreeSet<usize> = attempts.iter().flat_map(|it| site.plan.looked_up(&it.plan().lookups)).collect();
-        for store in joins {
-            let range = Range { store, manifest: site.manifest(store).await?, ..first.clone() };
-            attempts.push(Attempt::begin(site, range, mode).await?.ok_or(Error::Superseded)?);
+        for store in joins_before(site.plan, attempts.iter().map(|it| it.range.store)) {
+            attempts.push(loop {
+                let range = Range { store, manifest: site.settled_manifest(store, false).await?, ..first.clone() };
+                if let Some(attempt) = Attempt::begin(site, range, mode).await? {
+                    break attempt;
+                }
+            });
         }
     }
     let (sums, scratch) = attempts.split_at(summed);
@@ -129,12 +150,13 @@ async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offli
         outcome = work => outcome,
         failed = attempt::show_life(&attempts) => Err(failed),
     };
-    futures::future::try_join_all(scratch.iter().map(Attempt::abandon)).await?;
-    if outcome.is_ok() && !request.dry_run {
+    // A publication in a join's store deletes the tables of all other attempts there.
+    let kept_scratch = !futures::future::try_join_all(scratch.iter().map(Attempt::abandon)).await?.contains(&false);
+    if outcome.is_ok() && kept_scratch && !request.dry_run {
         let published = futures::future::try_join_all(sums.iter().map(Attempt::publish)).await?;
         return Ok(published.into_iter().flatten().collect());
     }
     let were_open = futures::future::try_join_all(sums.iter().map(Attempt::abandon)).await?;
     // What an attempt reads may change once it has lost, so its outcome then means nothing.
-    if were_open.contains(&false) { Ok(Vec::new()) } else { outcome }
+    if were_open.contains(&false) || !kept_scratch { Ok(Vec::new()) } else { outcome }
 }

@@ -46,7 +46,7 @@ impl Offline {
     /// A store that needs more than the records of its new batches is folded, unless it is rebuilt.
     pub(super) fn method_for(&self, plan: &Plan, store: usize) -> Method {
         match self.method {
-            Method::Recompute if plan.needs(&plan.stores[store].lookups) != Needs::Records => Method::Fold,
+            Method::Recompute if plan.needs_of(&plan.stores[store]) != Needs::Records => Method::Fold,
             method => method,
         }
     }
@@ -73,14 +73,14 @@ impl Offline {
         for (index, store) in
             plan.stores.iter().enumerate().filter(|(index, _)| named.is_empty() || named.contains(index))
         {
-            let (name, needs) = (&store.name, plan.needs(&store.lookups));
+            let (name, needs) = (&store.name, plan.needs_of(store));
             if store.kind != Kind::Sum {
                 named.iter().try_for_each(|_| {
                     Err(Error::Usage(format!("`{name}` is a view or a join, which has no batches to cover")))
                 })?;
             } else if self.method == Method::Rebuild && needs == Needs::PastTotals {
                 let problem =
-                    format!("store `{name}` cannot be rebuilt: it looks up totals, whose past values are gone");
+                    format!("store `{name}` cannot be rebuilt: what its events found in other stores is gone");
                 named.iter().try_for_each(|_| Err(Error::Usage(problem.clone())))?;
                 tracing::warn!("{problem}");
             } else {

@@ -101,7 +101,7 @@ impl<'s> Site<'s> {
                 Chore::RefreshViews => self.refresh_views(&committer).await,
             }
         };
-        ownership.release(ownership.keep(work).await).await.map(|()| true)
+        ownership.release(ownership.keep(Box::pin(work)).await).await.map(|()| true)
     }
 
     pub(super) async fn close_batches(&self, stores: &[usize]) -> Result<()> {

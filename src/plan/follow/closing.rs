@@ -9,7 +9,7 @@ use crate::codec::{Cell, Cells, successor};
 use crate::error::Result;
 use crate::ledger::{Closing, OpenWindow};
 use crate::plan::{Past, Plan};
-use crate::store::windows;
+use crate::store::{Lineage, windows};
 use crate::time::{Time, Window};
 
 /// Bounds an epoch's outputs. The rest are announced in the next.
@@ -24,22 +24,26 @@ pub(super) struct Closer<'c> {
 }
 
 impl<'c> Closer<'c> {
-    /// Without a `mark`, it begins with the store's windows that end after `watermark`.
+    /// Without a `mark`, it begins with the store's windows that end after `watermark`. With
+    /// another `lineage` than before, it looks for the windows that an offline run has opened.
     pub(super) fn resume(
         plan: &Plan,
         store: usize,
         past: &'c (dyn Past + 'static),
         mark: Option<Closing>,
-        watermark: i64,
+        (watermark, lineage): (i64, Lineage),
     ) -> Result<Self> {
-        let (plan, is_new) = (&plan.stores[store], mark.is_none());
+        let plan = &plan.stores[store];
         let window = plan.schema.window.clone().unwrap_or(Window::GIVEN);
         let mut closer = Self { window, past, mark: mark.unwrap_or_else(|| Closing::new(watermark)) };
-        if is_new {
+        if closer.mark.lineage.replace(lineage.id) != Some(lineage.id) {
             past.each_page(store, |panes| {
                 let totals = windows::assemble(Some(&closer.window), &plan.summation(), panes, windows::ALL)?;
                 let mut open = totals.iter().map(|total| closer.open(total?)).collect::<Result<Vec<_>>>()?;
                 open.retain(|window| !closer.mark.has_passed(window));
+                for window in &mut open {
+                    window.corrects = closer.was_announced(window)?;
+                }
                 closer.shelve(open)
             })?;
         }

@@ -73,15 +73,17 @@ impl Known {
         self.lineage.flatten()
     }
 
-    pub(super) fn is_complete(&self) -> bool {
-        self.lineage().is_some()
-    }
-
     /// Starts afresh if an offline run has recomputed the totals. Call it first in each epoch.
     pub(super) fn check_lineage(&mut self) -> Result<()> {
         let (lineage, is_first) = (self.past.lineage(self.store)?, self.lineage.is_none());
         if self.lineage.replace(lineage) == Some(lineage) && (self.viewed || self.bytes <= self.limit) {
             return Ok(());
+        }
+        if is_first && lineage.is_none() {
+            tracing::warn!(
+                "nothing follows from store `{}` until `offline --rebuild` has filled it",
+                self.store().name
+            );
         }
         (self.keys, self.bytes, self.whole) = (HashMap::new(), 0, false);
         if self.viewed && lineage.is_some() {
@@ -205,6 +207,6 @@ fn reach(window: Option<&Window>) -> i64 {
 
 pub(super) fn too_large(store: &str) -> Error {
     Error::Usage(format!(
-        "a view keeps all totals of store `{store}` in memory, and they exceed --table-size; raise it"
+        "a view keeps all totals of store `{store}` in memory, and they exceed --table-size; raise it, or `retain` fewer windows"
     ))
 }

@@ -99,10 +99,8 @@ impl Followers {
         views.iter_mut().try_for_each(|view| view.load_if_stale(known))?;
         for (&store, known) in known.iter_mut() {
             let announcers = || plan.announcers.iter().filter(|it| it.store == store && watermarks.is_some());
-            if !known.is_complete() {
-                announcers().try_for_each(|_| Err(crate::Error::Incomplete(plan.stores[store].name.clone())))?;
-                continue;
-            }
+            // Short totals are not announced, so a new store is silent until it has been filled.
+            let Some(lineage) = known.lineage() else { continue };
             let changes = known.advance(deltas.get(store).map_or(&[], Vec::as_slice))?;
             views.iter_mut().try_for_each(|view| view.take(store, &changes))?;
             if announcers().any(|it| it.grace.is_none()) {
@@ -111,7 +109,8 @@ impl Followers {
             }
             if let Some((grace, (before, now))) = announcers().find_map(|it| it.grace).zip(watermarks) {
                 let name = &plan.stores[store].name;
-                let mut closer = Closer::resume(plan, store, &**past, closing.remove(name), before.millis() - grace)?;
+                let since = (before.millis() - grace, lineage);
+                let mut closer = Closer::resume(plan, store, &**past, closing.remove(name), since)?;
                 let mut announce = |announcement: Announcement<'_>| pipeline.announce(store, &announcement);
                 closer.note(&changes, &mut announce)?;
                 followed.backlog |= closer.close(now.millis() - grace, known, &mut announce)?;

@@ -35,8 +35,8 @@ impl<T> Semigroup for Viewed<T> {
     }
 }
 
-/// Gives a source's total its group and rank.
-type RankOf<'a> = Box<dyn Fn(Cell<'_>) -> Result<(Vec<u8>, Rank)> + Send + Sync + 'a>;
+/// Gives a source's total its group and rank, unless it is to be left out.
+type RankOf<'a> = Box<dyn Fn(Cell<'_>) -> Result<Option<(Vec<u8>, Rank)>> + Send + Sync + 'a>;
 /// Makes the value of a group from its leading ranks, if it is to have one.
 type Show = Box<dyn Fn(&[Rank]) -> Result<Option<serde_json::Value>> + Send + Sync>;
 
@@ -97,7 +97,7 @@ impl View {
 
     fn set(&mut self, input: usize, key: &[u8], window: i64, total: Option<Cell<'_>>) -> Result<()> {
         let ViewInput { store, rank_of } = &self.plan.views[self.index].inputs[input];
-        let new = total.map(|total| self.call(key, || rank_of(total))).transpose()?;
+        let new = total.map(|total| self.call(key, || rank_of(total))).transpose()?.flatten();
         let Some(ranking) = &mut self.ranking else { return Ok(()) };
         let weight = |((group, _), (score, item)): &(Group, Rank)| {
             COPIES * (OVERHEAD + group.len() + score.0.len() + item.len())

@@ -77,6 +77,7 @@ impl<W: 'static> Finder<W> {
     }
 
     /// Calls `then` with what the encoded `key` finds, unless that is not known yet while scouting.
+    /// The value stays where it is until the next record.
     #[inline]
     pub(crate) fn with(
         &self,
@@ -84,15 +85,15 @@ impl<W: 'static> Finder<W> {
         key: &[u8],
         then: impl FnOnce(&mut Context, Option<&W>) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
-        match self {
-            Self::Table(table) => then(context, table.rows().get(key)),
-            Self::Service(cache) => {
-                let found = cache.borrow_mut().get(context, key)?;
-                found.map_or(Ok(()), |found| then(context, found.as_deref()))
-            }
-            Self::Store(stored) => stored.get(context, key)?.map_or(Ok(()), |found| then(context, found.as_ref())),
-            Self::Unused => Ok(()),
-        }
+        let found = match self {
+            Self::Table(table) => return then(context, table.rows().get(key)),
+            Self::Service(cache) => cache.borrow_mut().get(context, key)?,
+            Self::Store(stored) => stored.get(context, key)?.map(|total| total.map(Rc::new)),
+            Self::Unused => None,
+        };
+        let Some(found) = found else { return Ok(()) };
+        context.found.extend(found.clone().map(|value| value as _));
+        then(context, found.as_deref())
     }
 }
 

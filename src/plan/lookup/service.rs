@@ -13,6 +13,7 @@ use super::cache::{Cache, Key};
 use super::{Finder, LookupPlan, Source};
 use crate::codec::key;
 use crate::error::{Error, Result};
+use crate::plan::lend;
 use crate::retry;
 
 /// How hard each worker may use a service.
@@ -58,9 +59,12 @@ where
     let once = move |keys: Arc<[Key]>| {
         let (place, ask) = (Arc::clone(&place), Arc::clone(&ask));
         async move {
-            let misfit = |cause: &dyn Display| Error::Mismatch(format!("{place} cannot take a key: {cause}"));
-            let typed = |key: &Key| serde_json::from_str(&key::to_json(key)?).map_err(|cause| misfit(&cause));
-            let keys = keys.iter().map(typed).collect::<Result<_>>()?;
+            let misfit = |cause: &dyn Display| Error::Mismatch(format!("{place} gave a bad key: {cause}"));
+            // A key that is none of the service's type, as -1 is no u64, is not found.
+            let keys: Vec<K> = keys.iter().filter_map(|key| lend::key(key, |key| key).ok()).collect();
+            if keys.is_empty() {
+                return Ok(Vec::new());
+            }
             let found = match tokio::time::timeout(limits.timeout, ask(keys)).await {
                 Ok(found) => found.map_err(|error| Error::unavailable(&place, format_args!("{error:#}")))?,
                 Err(_) => return Err(Error::unavailable(&place, "it took too long")),

@@ -5,6 +5,7 @@ use std::cell::{Ref, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hashbrown::HashMap;
 use parking_lot::{ArcRwLockReadGuard, RawRwLock, RwLock};
@@ -145,7 +146,14 @@ impl<W: Send + Sync + 'static> TableLoader for TableOf<'_, W> {
         if self.changes.is_empty() && !in_their_place {
             return;
         }
-        let Rows(rows) = &mut *self.rows.write();
+        // A writer that waits shuts readers out, and they may hold a table for which another writer waits.
+        let mut locked = loop {
+            match self.rows.try_write_for(Duration::from_millis(100)) {
+                Some(locked) => break locked,
+                None => std::thread::sleep(Duration::from_millis(fastrand::u64(1..20))),
+            }
+        };
+        let Rows(rows) = &mut *locked;
         if in_their_place {
             rows.clear();
         }
