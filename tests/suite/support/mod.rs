@@ -133,14 +133,18 @@ pub(crate) async fn finish(deployment: &Deployment) -> Result<()> {
 }
 
 /// Keeps `deployment` running while `script` plays, then stops it cleanly.
-pub(crate) async fn during(deployment: &Deployment, script: impl Future<Output = ()>) {
-    let mut played = false;
-    let script = async {
-        script.await;
-        played = true;
-    };
-    deployment.run(script).await.unwrap();
-    assert!(played, "the run ended by itself");
+pub(crate) fn during(deployment: &Deployment, script: impl Future<Output = ()>) -> impl Future<Output = ()> {
+    // Unboxed, nested scripts outgrow a test's stack.
+    let script = Box::pin(script);
+    async move {
+        let mut played = false;
+        let script = async {
+            script.await;
+            played = true;
+        };
+        deployment.run(script).await.unwrap();
+        assert!(played, "the run ended by itself");
+    }
 }
 
 pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
