@@ -1,4 +1,4 @@
-# For a topology of your own, copy this file beside its Cargo.toml, and change PROGRAMS and CMD.
+# For another crate, copy this file beside its Cargo.toml, and change PROGRAMS and CMD.
 
 # This image already has the compilers and the OpenSSL and zlib headers that librdkafka needs.
 FROM rust:1.95.0-trixie AS build

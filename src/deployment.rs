@@ -15,7 +15,7 @@ use crate::client::{self, Freshness, Status, Totals};
 use crate::codec::Cells;
 use crate::connectors::{self, Access, Database, Databases};
 use crate::engine::{self, Covered, Offline, Replaced};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ledger::{DeadLetter, Head, Letters, Position};
 use crate::metrics::Metrics;
 use crate::plan::{Plan, Row, StorePlan};
@@ -74,7 +74,7 @@ impl Deployment {
         settings.stores.named.keys().try_for_each(|name| plan.store(name).map(drop))?;
         settings.beams.named.keys().try_for_each(|name| plan.beam(name).map(drop))?;
         if settings.beams.default.is_some() && plan.beams.is_empty() {
-            return Err(crate::Error::Usage("the topology has no beam to bind".into()));
+            return Err(Error::Usage("the topology has no beam to bind".into()));
         }
         let totals = plan.stores.iter().map(|_| OnceCell::new()).collect();
         Ok(Self {

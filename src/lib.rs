@@ -56,10 +56,12 @@ pub mod register;
 mod codec;
 
 pub mod algebra;
-mod error;
+mod time;
+
 mod metrics;
 mod retry;
-mod time;
+
+mod error;
 
 pub use algebra::{Overflow, Semigroup};
 pub use cli::{main, tools};

@@ -75,8 +75,10 @@ struct Places {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Follow the spouts and sum into the stores, resuming where the last run stopped
+    #[command(after_help = "Examples:\n  run --spout input.jsonl --until-end\n  run --config production.toml --listen 8080")]
     Run(Run),
     /// Print a key's total, or its total for each window
+    #[command(after_help = "Examples:\n  get views ad-7\n  get views '[\"fr\",7]' --from 2026-01-01")]
     Get {
         store: String,
         /// JSON, or a bare string
@@ -90,10 +92,13 @@ pub(super) enum Command {
         to: Option<Time>,
     },
     /// Print every total of a store
+    #[command(after_help = "Example:\n  dump views --store cassandra://localhost:9042/stats")]
     Dump { store: String },
     /// Sum complete batches into the snapshot, publish it, and drop them from the online side
+    #[command(after_help = "Examples:\n  offline --every 1h\n  offline --rebuild --dry-run")]
     Offline(OfflineArgs),
     /// Answer reads over HTTP
+    #[command(after_help = "Example:\n  serve --listen 8080")]
     Serve(ServeArgs),
     /// Show positions, lag, the owner and each store's batches
     Status {
@@ -102,8 +107,10 @@ pub(super) enum Command {
         json: bool,
     },
     /// Print the records that could not be counted, or retry or discard them
+    #[command(after_help = "Examples:\n  dead-letters\n  dead-letters retry 3-1207\n  dead-letters discard --all")]
     DeadLetters(super::repair::LettersArgs),
     /// Erase keys from a store for good, and list where their raw records may still lie
+    #[command(after_help = "Example:\n  forget visits ann bob")]
     Forget {
         store: String,
         /// JSON, or a bare string
@@ -113,7 +120,10 @@ pub(super) enum Command {
     /// Delete the data of a store that has been taken out of the topology
     DeleteStore { store: String },
     /// Check the topology and print its graph
+    #[command(after_help = "Examples:\n  plan --mermaid\n  plan --check --config production.toml")]
     Plan(super::plan::PlanArgs),
+    /// Print a shell's completions
+    Completions(super::Completions),
 }
 
 #[derive(clap::Args)]

@@ -1,7 +1,9 @@
 //! The commands. Results go to standard output as JSON Lines, and all else to standard error.
 
 mod args;
+mod completions;
 mod generate;
+mod new;
 mod objects;
 mod offline;
 mod output;
@@ -19,6 +21,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches};
 
 use self::args::{Args, Command};
+use self::completions::Completions;
 use crate::deployment::Deployment;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
@@ -100,6 +103,7 @@ async fn execute(name: &str, plan: Plan, args: Args) -> Result<()> {
         }
         Command::Offline(offline) => offline.execute(&deployment()?).await,
         Command::Serve(serve) => serve.execute(deployment()?).await,
+        Command::Completions(completions) => completions.print(Args::command()).await,
         Command::Plan(show) => show.execute(&plan, deployment).await,
     }
 }

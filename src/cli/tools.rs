@@ -10,11 +10,16 @@ use super::generate;
 #[derive(Parser)]
 #[command(name = "summerhouse", version)]
 enum Tool {
+    /// Make a crate with a topology, its test, a settings file, a Dockerfile and a compose file
+    #[command(after_help = "Example:\n  summerhouse new visits && cd visits && cargo test")]
+    New(super::new::Args),
     /// Write made-up events to a file or a topic
     #[command(subcommand)]
     Generate(Events),
     /// Store objects, and list them by index and time
     Objects(super::objects::Args),
+    /// Print a shell's completions
+    Completions(super::Completions),
 }
 
 #[derive(Subcommand)]
@@ -32,6 +37,8 @@ pub fn tools() -> ExitCode {
     match super::parse(Tool::command()) {
         Tool::Generate(Events::Ads(ads)) => super::finish(ads.generate()),
         Tool::Generate(Events::Campaigns(campaigns)) => super::finish(campaigns.generate()),
+        Tool::New(new) => super::finish(async { new.execute() }),
+        Tool::Completions(completions) => super::finish(completions.print(Tool::command())),
         Tool::Objects(args) => super::finish(args.execute()),
     }
 }

@@ -11,6 +11,7 @@ use super::lookup::sought;
 use super::{Either, StoreSpec, Stream};
 use crate::algebra::{Overflow, Semigroup};
 use crate::codec::{trace, value};
+use crate::error::Error;
 use crate::plan::lookup::{Finder, Stored};
 use crate::plan::{Context, Kind, Rejection, lend};
 use crate::time::{Time, Window, millis_of};
@@ -60,7 +61,7 @@ fn for_matches<'a, T: Deserialize<'a>>(
                 context.clock = clock.max(Time::saturating(other.clock));
                 lend::during(&other.value[..], |bytes| match rmp_serde::from_slice(bytes) {
                     Ok(other) => each(context, other),
-                    Err(cause) => Err(context.stop(crate::Error::Mismatch(format!(
+                    Err(cause) => Err(context.stop(Error::Mismatch(format!(
                         "a join holds events that this code cannot read ({cause}); give the join a new name"
                     )))),
                 })

@@ -8,6 +8,8 @@ mod adstats;
 mod campaigns;
 #[path = "../../topologies/homeruns.rs"]
 mod homeruns;
+#[path = "../../templates/src/main.rs"]
+mod template;
 #[path = "../../topologies/wikipedia.rs"]
 mod wikipedia;
 #[path = "../../topologies/wordcount.rs"]

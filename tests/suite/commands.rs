@@ -165,3 +165,29 @@ fn the_generator_is_seeded() {
     assert!((900..1100).contains(&views));
     assert_says(events.err, &format!("with {} views", indicatif::HumanCount(views)));
 }
+
+#[test]
+fn new_makes_a_crate_and_overwrites_nothing() {
+    let site = Site::embedded();
+    site.call("summerhouse", &["new", "shop-visits", "--git", "file:///a \"b\""]).ok();
+    let read = |file: &str| std::fs::read_to_string(site.path("shop-visits").join(file)).unwrap();
+    let manifest: toml::Table = read("Cargo.toml").parse().unwrap();
+    assert_eq!(manifest["package"]["name"].as_str(), Some("shop-visits"));
+    assert_eq!(manifest["dependencies"]["summerhouse"]["git"].as_str(), Some("file:///a \"b\""));
+    assert_says(read("Dockerfile"), "ARG PROGRAMS=\"shop-visits\"\n");
+    assert_says(read("Dockerfile"), r#"CMD ["shop-visits", "run"]"#);
+    summerhouse::Settings::new("test").read_file(&site.path("shop-visits/settings.toml")).unwrap();
+
+    site.call("summerhouse", &["new", "shop-visits"]).fails("is not empty");
+    site.call("summerhouse", &["new", "2nd"]).fails("cannot name a crate");
+    assert_says(read("Cargo.toml"), "git = ");
+}
+
+#[test]
+fn completions_name_the_program_and_its_flags() {
+    for (program, flag) in [("wordcount", "--until-end"), ("summerhouse", "--git")] {
+        let script = Site::embedded().call(program, &["completions", "bash"]).ok().out;
+        assert_says(&script, &format!("complete -F _{program}"));
+        assert_says(&script, flag);
+    }
+}

@@ -26,6 +26,7 @@ mod history;
 mod interleaving;
 mod kafka;
 mod laws;
+mod layers;
 mod lookups;
 mod manifests;
 mod namespaces;
