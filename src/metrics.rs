@@ -65,6 +65,8 @@ pub(crate) enum Phase {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Detail {
     pub phase: Phase,
+    /// Whether process 0 lacks another process of its cluster.
+    pub awaits_peers: bool,
     pub epoch: u64,
     pub watermark: Option<Time>,
     /// Records and dead letters.

@@ -228,6 +228,11 @@ pub trait Spout: Send + Sync {
     /// Hears of committed offsets, to show them to other tools. `last` marks a run's final call.
     fn acknowledge(&self, _committed: &[Partition], _last: bool) {}
 
+    /// The partitions that the first survey found gone before their ends, and went on without.
+    fn lost(&self) -> Vec<Partition> {
+        Vec::new()
+    }
+
     /// Whether the input ends by itself, as a pipe does.
     fn is_finite(&self) -> bool {
         false

@@ -98,9 +98,7 @@ async fn execute(name: &str, plan: Plan, args: Args) -> Result<()> {
         Command::Status { json: false } => output::print(status::describe(&deployment()?.status().await?)).await,
         Command::DeadLetters(letters) => letters.execute(&deployment()?).await,
         Command::Forget { store, keys } => repair::forget(&deployment()?, store, keys).await,
-        Command::DeleteStore { store } => {
-            deployment()?.delete_store(store).await.map(|()| output::say(format_args!("deleted store `{store}`")))
-        }
+        Command::DeleteStore { store } => repair::delete_store(&plan, args.settings(name, &plan)?, store).await,
         Command::Offline(offline) => offline.execute(&deployment()?).await,
         Command::Serve(serve) => serve.execute(deployment()?).await,
         Command::Completions(completions) => completions.print(Args::command()).await,

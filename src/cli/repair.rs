@@ -1,12 +1,16 @@
-//! `dead-letters` and `forget`.
+//! `dead-letters`, `forget` and `delete-store`.
 
 use futures::TryStreamExt;
 
 use super::output::{self, say};
 use super::run::counted;
 use crate::deployment::Deployment;
+use crate::engine;
 use crate::error::{Error, Result};
 use crate::ledger::{DeadLetter, LetterId, Settlement};
+use crate::metrics::Metrics;
+use crate::plan::Plan;
+use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub(super) struct LettersArgs {
@@ -40,6 +44,11 @@ struct Which {
 
 impl LettersArgs {
     pub(super) async fn execute(&self, deployment: &Deployment) -> Result<()> {
+        if let Some(spout) = &self.of_spout
+            && !deployment.head().await?.1.tallies.contains_key(spout)
+        {
+            deployment.plan().spout(spout)?;
+        }
         let passes = |letter: &DeadLetter| {
             self.reason.as_ref().is_none_or(|part| letter.reason.contains(part))
                 && self.of_spout.as_ref().is_none_or(|spout| letter.spout == *spout)
@@ -56,7 +65,10 @@ impl LettersArgs {
             return Err(Error::Usage("say which dead letters: give ids, --reason, --of-spout or --all".into()));
         }
         let unseen = parking_lot::Mutex::new(std::collections::BTreeSet::from_iter(ids));
-        let chosen = |letter: &DeadLetter| (ids.is_empty() || unseen.lock().remove(&letter.id)) && passes(letter);
+        let chosen = |letter: &DeadLetter| match ids.is_empty() {
+            true => (settlement == Settlement::Discard || letter.store.is_none()) && passes(letter),
+            false => unseen.lock().remove(&letter.id) && passes(letter),
+        };
         let count = deployment.settle_dead_letters(settlement, chosen).await?;
         say(format_args!("{done} {}", counted(count, "dead letter")));
         let unknown =
@@ -72,4 +84,14 @@ pub(super) async fn forget(deployment: &Deployment, store: &str, keys: &[String]
         counted(erased.totals, "total")
     ));
     output::print(erased.remains.iter().map(output::to_json)).await
+}
+
+pub(super) async fn delete_store(plan: &Plan, mut settings: Settings, store: &str) -> Result<()> {
+    // The plan no longer has the store, so a deployment would refuse its name.
+    let place = settings.stores.named.remove(store);
+    let mut settings = Deployment::new(plan.clone(), settings)?.settings().clone();
+    settings.stores.named.extend(place.map(|place| (store.into(), place)));
+    engine::delete_store(plan, &settings, &Metrics::default(), store).await?;
+    say(format_args!("deleted store `{store}`"));
+    Ok(())
 }

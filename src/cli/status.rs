@@ -34,7 +34,7 @@ pub(super) fn describe(status: &Status) -> Vec<String> {
             gap.source,
             gap.partition,
             gap.from,
-            gap.to - 1,
+            gap.to.map_or("the end".into(), |to| to.saturating_sub(1).to_string()),
             gap.accepted
         )
     }));

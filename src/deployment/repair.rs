@@ -27,8 +27,7 @@ impl Deployment {
         // All are chosen first, or one that fails again might be met again.
         let (ids, mut count): (Vec<LetterId>, _) = (checked.try_collect().await?, 0);
         let ledger = self.head().await?.0.ledger;
-        // Even without letters, this ends what an interrupted command began.
-        for ids in ids.chunks(LETTERS_AT_ONCE).chain(ids.is_empty().then_some(&[][..])) {
+        for ids in ids.chunks(LETTERS_AT_ONCE) {
             count += Retries::settle(&*ledger, settlement, ids).boxed().await?;
         }
         Ok(count)

@@ -62,7 +62,9 @@ impl Coordinator<'_> {
         };
         let job = self.job(&head).await?;
         let mut reading = Reading::new(plan, settings, head);
+        self.spouts.losses().for_each(|(spout, lost)| reading.note_loss(spout, lost));
         let assignments = self.discover(&mut reading, survey?).await?;
+        self.site.drop_closings(self.committer.ownership).await?;
 
         let following = plan
             .has_followers()

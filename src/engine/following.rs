@@ -7,10 +7,12 @@ use tokio_util::sync::DropGuard;
 
 use super::commit::Committer;
 use super::offline::Site;
+use super::ownership::Ownership;
 use crate::error::{Error, Result};
 use crate::ledger::Outputs;
 use crate::plan::Outside;
 use crate::plan::follow::{Followed, Followers, News};
+use crate::retry;
 use crate::store::Manifest;
 
 /// Dropping this ends the thread, and whatever else waits on its [`Outside`].
@@ -45,6 +47,19 @@ impl Following {
 }
 
 impl Site<'_> {
+    /// Deletes the open windows of stores whose closing is no longer announced.
+    pub(super) async fn drop_closings(&self, ownership: &Ownership) -> Result<()> {
+        let closers = self.plan.announcers.iter().filter(|announcer| announcer.grace.is_some());
+        let is_kept = |name: &String| closers.clone().any(|closer| self.plan.stores[closer.store].name == *name);
+        for (name, mark) in ownership.head().await.closing.iter().filter(|(name, _)| !is_kept(name)) {
+            ownership.update(|head| _ = head.closing.remove(name), None).await?;
+            for shelf in mark.shelves_until(i64::MAX) {
+                retry::forever(|| self.ledger().clear(&shelf)).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Lets views be read, now that all of their cells have been applied.
     pub(super) async fn open_views(&self, filled: &[usize]) -> Result<()> {
         for (place, name) in filled.iter().map(|view| self.store(*view)).collect::<Vec<_>>() {

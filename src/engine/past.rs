@@ -37,7 +37,10 @@ impl Site<'_> {
     pub(super) async fn start(&self, job: Job, assignments: Vec<Assignment>) -> Result<Crew> {
         let team = match self.settings.cluster.as_ref().filter(|cluster| cluster.addresses.len() > 1) {
             Some(all) => {
-                Some(cluster::gather(self.settings, all, self.head().await?.ledger, &job, &assignments).await?)
+                self.metrics.detail.lock().awaits_peers = true;
+                let team = cluster::gather(self.settings, all, self.head().await?.ledger, &job, &assignments).await?;
+                self.metrics.detail.lock().awaits_peers = false;
+                Some(team)
             }
             None => None,
         };

@@ -51,16 +51,11 @@ impl<'r> Reading<'r> {
                     head.positions.len() - 1
                 });
                 let known = &mut head.positions[position].partition;
-                let shrunk = known.end.filter(|_| partition.end == Some(known.offset)).unwrap_or_default();
-                let (from, to) = (known.offset, partition.offset.max(shrunk));
-                if self.accept_loss && from < to && !self.behind.contains_key(&position) {
-                    let (spout, source, accepted) = (plan.name.clone(), known.source.clone(), Time::now());
-                    head.gaps.retain(|gap| {
-                        (&gap.spout, &gap.source, gap.partition, gap.from) != (&spout, &source, known.number, from)
-                    });
-                    head.gaps.push(Gap { spout, source, partition: known.number, from, to, accepted });
-                }
                 known.end = partition.end;
+                if self.accept_loss && known.offset < partition.offset && !self.behind.contains_key(&position) {
+                    let skipped = Partition { end: Some(partition.offset), ..known.clone() };
+                    note_gap(head, &plan.name, skipped);
+                }
                 if let Entry::Vacant(unread) = self.behind.entry(position) {
                     unread.insert(true);
                     let until = self.until_end.then(|| partition.end.unwrap_or(u64::MAX));
@@ -86,6 +81,10 @@ impl<'r> Reading<'r> {
             store.check_order(partitions, "read a single one, or sum a value that has a time, such as `Last`")?;
         }
         Ok(assignments)
+    }
+
+    pub(super) fn note_loss(&mut self, spout: &str, lost: Partition) {
+        note_gap(&mut self.head, spout, lost);
     }
 
     /// Under a new name, a spout would count its input again.
@@ -134,9 +133,10 @@ impl<'r> Reading<'r> {
         Ok(advance)
     }
 
-    /// Whether this knows of a spout or partition that `head` lacks.
+    /// Whether this knows of a spout, partition or gap that `head` lacks.
     pub(super) fn is_wider_than(&self, head: &Head) -> bool {
         (self.head.positions.len(), self.head.tallies.len()) != (head.positions.len(), head.tallies.len())
+            || self.head.gaps != head.gaps
     }
 
     pub(super) fn head(&self) -> &Head {
@@ -175,4 +175,11 @@ impl<'r> Reading<'r> {
         };
         self.behind.iter().map(lag).sum()
     }
+}
+
+/// Records that `lost` is gone from its offset to its end.
+fn note_gap(head: &mut Head, spout: &str, lost: Partition) {
+    let Partition { source, number: partition, offset: from, end: to, .. } = lost;
+    head.gaps.retain(|gap| (&*gap.spout, &gap.source, gap.partition, gap.from) != (spout, &source, partition, from));
+    head.gaps.push(Gap { spout: spout.into(), source, partition, from, to, accepted: Time::now() });
 }

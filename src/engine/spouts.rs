@@ -10,7 +10,6 @@ use crate::connectors;
 use crate::error::{Error, Result};
 use crate::ledger::{Head, Retries};
 use crate::plan::Plan;
-use crate::register::Certainty;
 use crate::retry;
 use crate::settings::{Bindings, Place, Settings};
 use crate::spout::{Partition, Spout, Start};
@@ -93,6 +92,11 @@ impl Spouts {
                 open(plan, &spout.name, settings, &settings.spouts, settings.until_end).await?,
             ));
         }
+        if let Some((name, _)) = spouts.iter().find(|(_, spout)| spout.is_finite() && settings.cluster.is_some()) {
+            return Err(Error::Usage(format!(
+                "spout `{name}` is a pipe, which a cluster cannot read again after a lost peer; use a file or Kafka"
+            )));
+        }
         Ok(Self(spouts))
     }
 
@@ -106,7 +110,7 @@ impl Spouts {
     /// Each spout's partitions. `--start` holds only for a spout that `head` has never seen.
     pub(super) async fn survey(&self, site: &Site<'_>, head: &Head) -> Result<Vec<Vec<Partition>>> {
         let (mut surveys, retries) =
-            (Vec::new(), Retries::read(&**site.ledger(), Certainty::Acknowledged).await?.value);
+            (Vec::new(), Retries::read_finished(&**site.ledger()).await?);
         for (name, spout) in &self.0 {
             let start = if head.tallies.contains_key(name) { Start::Earliest } else { site.settings.start };
             surveys
@@ -123,6 +127,11 @@ impl Spouts {
             let acknowledge = tokio::task::spawn_blocking(move || spout.acknowledge(&committed, last));
             let _ = tokio::time::timeout(std::time::Duration::from_secs(2), acknowledge).await;
         }
+    }
+
+    /// Each spout's name with what `--accept-loss` has passed over in it.
+    pub(super) fn losses(&self) -> impl Iterator<Item = (&str, Partition)> {
+        self.0.iter().flat_map(|(name, spout)| spout.lost().into_iter().map(move |lost| (name.as_str(), lost)))
     }
 
     pub(super) fn are_finite(&self) -> bool {

@@ -97,8 +97,8 @@ pub struct Gap {
     pub partition: u32,
     /// The first offset that is missing.
     pub from: u64,
-    /// The first that is not, or the file's last known size.
-    pub to: u64,
+    /// The first that is not, or the file's last known size. A compressed file has none.
+    pub to: Option<u64>,
     /// When the loss was accepted.
     pub accepted: Time,
 }

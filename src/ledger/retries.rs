@@ -4,7 +4,7 @@
 //! record. Its first offset stays passed over for ever, so no later run counts it twice.
 //!
 //! One register decides each batch of letters. Carrying a batch out can be repeated, and whoever
-//! finds one there does so before deciding another.
+//! finds one there does so: a run, or a command before it decides another.
 
 use std::collections::BTreeMap;
 
@@ -44,6 +44,16 @@ impl Retries {
     pub(crate) async fn read(ledger: &dyn Ledger, certainty: Certainty) -> Result<Versioned<Self>> {
         let found = retry::forever(|| register::read(ledger, REGISTER, certainty)).await?;
         Ok(found.unwrap_or(Versioned { version: 0, value: Self::default() }))
+    }
+
+    /// As `read`, once a batch that an interrupted command has left is carried out.
+    pub(crate) async fn read_finished(ledger: &dyn Ledger) -> Result<Self> {
+        let found = Self::read(ledger, Certainty::Acknowledged).await?.value;
+        if found.decided.is_none() {
+            return Ok(found);
+        }
+        Box::pin(Self::settle(ledger, Settlement::Discard, &[])).await?;
+        Ok(Self::read(ledger, Certainty::Acknowledged).await?.value)
     }
 
     /// The first few records of a spout's internal partition from `offset` on.
@@ -89,32 +99,43 @@ impl Retries {
             for letter in
                 futures::future::try_join_all(ids.iter().map(|id| retry::forever(move || id.find(ledger)))).await?
             {
-                entries.extend(match (settlement, letter) {
+                match (settlement, letter) {
                     (Settlement::Retry, Some(letter)) => {
                         let end = self.ends.entry(letter.spout.clone()).or_default();
+                        entries.push(copy(&letter, *end)?);
                         *end += 1;
-                        Some(Entry {
-                            shelf: shelf(&letter.spout),
-                            key: key_of([*end - 1]),
-                            value: stored::encode(&letter)?,
-                        })
                     }
                     (Settlement::Retry, None) => return Err(Error::damaged("the ledger has lost a dead letter")),
-                    (Settlement::Discard, letter) => {
-                        let emptied = |letter| DeadLetter {
-                            reason: String::new(),
-                            payload: Vec::new(),
-                            envelope: Default::default(),
-                            ..letter
-                        };
-                        letter.map(|letter| emptied(letter).entry()).transpose()?
-                    }
-                });
+                    (Settlement::Discard, Some(letter)) => entries.extend(erasures(ledger, letter).await?),
+                    (Settlement::Discard, None) => {}
+                }
             }
             retry::forever(|| ledger.put(&entries)).await?;
         }
         Ok(())
     }
+}
+
+/// The entry that puts `letter` at `offset` of its spout's internal partition.
+fn copy(letter: &DeadLetter, offset: u64) -> Result<Entry> {
+    Ok(Entry { shelf: shelf(&letter.spout), key: key_of([offset]), value: stored::encode(letter)? })
+}
+
+/// The entries that empty `letter`, and every earlier try at its record.
+async fn erasures(ledger: &dyn Ledger, letter: DeadLetter) -> Result<Vec<Entry>> {
+    let emptied = |letter| DeadLetter { reason: String::new(), payload: Vec::new(), envelope: Default::default(), ..letter };
+    let mut letter = emptied(letter);
+    let mut entries = vec![letter.entry()?];
+    // A record that only one store lacks is still needed for the others.
+    while letter.source == Retries::SOURCE && letter.store.is_none() {
+        let (shelf, key) = (shelf(&letter.spout), key_of([letter.offset]));
+        let found = retry::forever(|| ledger.list(&shelf, &key, 1)).await?;
+        let Some(found) = found.first().filter(|found| found.key == key) else { break };
+        let earlier = emptied(stored::decode(&found.value)?);
+        entries.extend([copy(&earlier, letter.offset)?, earlier.entry()?]);
+        letter = earlier;
+    }
+    Ok(entries)
 }
 
 fn shelf(spout: &str) -> String {

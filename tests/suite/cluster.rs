@@ -151,5 +151,7 @@ async fn a_process_that_is_set_up_wrongly_is_named() {
     assert_fails(Cluster::new("a:1,b", 0, SECRET), "which `b` is not");
     assert_fails(Cluster::new("a:1,b:1", 2, SECRET), "below 2");
     site.call("wordcount", &["run", "--cluster", &all, "--process", "1"]).fails("SUMMERHOUSE_CLUSTER_SECRET");
+    let mut piped = site.command("wordcount", &["run", "--spout", "-", "--cluster", &all, "--process", "0"]);
+    process::Outcome::of(piped.env("SUMMERHOUSE_CLUSTER_SECRET", SECRET)).fails("is a pipe");
     assert!(!format!("{:?}", Cluster::new(&all, 0, SECRET)).contains(SECRET));
 }

@@ -76,7 +76,7 @@ async fn a_forgotten_key_stays_gone_and_then_counts_afresh(site: Site) {
         let Erased { totals, remains, .. } = deployment.forget("counts", &["secret", "unknown"]).await.unwrap();
         assert_eq!((totals, counts(&deployment).await), (1, "a=1".into()));
         assert!(
-            matches!(&remains[..], [Remains::Input { from: 0, to: 56, .. }, Remains::Archive { place: Some(_) }]),
+            matches!(&remains[..], [Remains::Input { from: 0, to: 56, .. }, Remains::Archive { place: Some(_) }, Remains::Store { .. }]),
             "{remains:?}"
         );
         eventually("the view forgot", async || {
@@ -160,6 +160,7 @@ async fn a_removed_store_is_kept_until_it_is_deleted_by_name(site: Site) {
             second.delete_store(name).await.unwrap();
         }
         assert_fails(try_dump(&first, "counts").await, "no run has created");
+        assert!(second.check().await.unwrap().findings.iter().all(|finding| finding.name != "counts"));
         assert_fails(second.delete_store("typo").await, "never had");
     })
     .await;
@@ -187,7 +188,70 @@ async fn boundaries_are_swept_once_no_store_needs_them(site: Site) {
     }
 }
 
+async fn a_discard_erases_every_try_at_a_record(site: Site) {
+    site.append("words", timed("a secret", 0));
+    let deployment = site.run(&words("secret")).await.unwrap();
+    let copies = async || {
+        let (ledger, mut copies) = (site.database().await.ledger, 0);
+        for shelf in ["dead-letters/0", "dead-letters/1", "retried/words"] {
+            let entries = ledger.list(shelf, &[], 256).await.unwrap();
+            copies += entries.iter().filter(|entry| String::from_utf8_lossy(&entry.value).contains("secret")).count();
+        }
+        copies
+    };
+    for (settlement, left) in [(Settlement::Retry, 3), (Settlement::Retry, 5), (Settlement::Discard, 0)] {
+        assert_eq!(deployment.settle_dead_letters(settlement, |_| true).await.unwrap(), 1);
+        finish(&deployment).await.unwrap();
+        assert_eq!(copies().await, left);
+    }
+    holds_in_every_offline_state(&site.run(&words("")).await.unwrap(), "a=1").await;
+}
+
+async fn a_run_finishes_a_retry_that_was_interrupted(site: Site) {
+    site.append("words", timed(&["a b"; 600].join(" "), 0));
+    let broken = site.run(&words("b")).await.unwrap();
+    let ledger = site.database().await.ledger;
+    let has_begun = async { while ledger.list("settled-dead-letters/0", &[], 1).await.unwrap().is_empty() {} };
+    tokio::select! {
+        _ = broken.settle_dead_letters(Settlement::Retry, |_| true) => panic!("it was not interrupted"),
+        () = has_begun => {}
+    }
+    let mended = site.run(&words("")).await.unwrap();
+    assert_eq!((counts(&mended).await, dead_letters(&mended).await.len()), ("a=600 b=600".into(), 0));
+}
+
+#[tokio::test]
+async fn a_check_says_which_windows_a_new_retention_deletes() {
+    let plan = |seconds| {
+        Plan::new(|t| {
+            let words = t.spout("words", json(|(_, time): &(&str, i64)| *time)).keys().window(Tumbling::seconds(10));
+            words.count(t.store("counts", Batcher::seconds(10)).retain(Duration::from_secs(seconds)));
+        })
+    };
+    let site = Site::embedded();
+    site.append("words", timed(&["a"; 301].join(" "), 0));
+    site.run(&plan(200).unwrap()).await.unwrap();
+    for (seconds, advice) in [(200, ""), (60, "it deletes its windows before 1970-01-01T00:04:00Z for good")] {
+        assert_eq!(site.deploy(&plan(seconds).unwrap()).check().await.unwrap().findings[1].advice, advice);
+    }
+}
+
+#[test]
+fn a_removed_store_is_deleted_at_the_place_that_is_named_for_it() {
+    let site = Site::embedded();
+    site.append("events", lines([view("a", 0)]));
+    let places = ["--store", "views=elsewhere", "--ledger", &site.store, "--spout", "input"];
+    site.call("adstats", &[&["run", "--until-end"], &places[..]].concat()).ok();
+    std::fs::write(site.path("book"), "word\n").unwrap();
+    site.call("wordcount", &["run", "--until-end", "--spout", "book"]).ok();
+    site.call("wordcount", &["delete-store", "views"]).fails("is not there");
+    site.call("wordcount", &["delete-store", "views", "--store", "views=elsewhere"]).ok();
+    site.call("adstats", &[&["dump", "views"], &places[..]].concat()).fails("no run has created");
+}
+
 on_both_stores!(
+    a_discard_erases_every_try_at_a_record,
+    a_run_finishes_a_retry_that_was_interrupted,
     a_retried_letter_counts_once_and_a_discarded_one_never,
     a_forgotten_key_stays_gone_and_then_counts_afresh,
     old_windows_expire_and_nothing_else_does,
@@ -245,6 +309,7 @@ fn the_commands_retry_discard_and_forget() {
     call(&["run", "--until-end"]).ok();
     let letters = call(&["dead-letters", "--reason", "not one JSON"]).ok().json();
     let (1, id) = (letters.len(), letters[0]["id"].as_str().unwrap()) else { panic!("{letters:?}") };
+    call(&["dead-letters", "--of-spout", "typo"]).fails("no spout `typo`");
     call(&["dead-letters", "discard"]).fails("say which");
     assert_says(call(&["dead-letters", "discard", id]).ok().err, "discarded 1 dead letter");
     call(&["dead-letters", "retry", id]).fails("there is no dead letter");

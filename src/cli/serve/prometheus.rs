@@ -16,6 +16,7 @@ pub(super) fn render(deployment: &Deployment, status: &Seen<Status>) -> String {
     let detail = metrics.detail.lock().clone();
     let owns = detail.phase == Phase::Owner;
     page.single("owner", "Whether this process owns the deployment.", Some(u8::from(owns)));
+    page.single("awaiting_peers", "Whether a process of the cluster is away.", Some(u8::from(detail.awaits_peers)));
     page.single("epoch", "The last epoch that this process committed.", (detail.epoch > 0).then_some(detail.epoch));
     page.single("lag", "Offsets left to read: records in Kafka, bytes in files.", metrics.lag());
     page.single("watermark_timestamp_seconds", "The least partition clock.", detail.watermark.map(seconds));

@@ -60,11 +60,12 @@ pub(super) struct Files {
     catalog: Catalog,
     accept_loss: bool,
     surveyed: AtomicBool,
+    lost: Mutex<Vec<Partition>>,
 }
 
 impl Files {
     pub(super) fn new(pattern: PathBuf, framing: Framing, once: bool, accept_loss: bool) -> Self {
-        Self { pattern, framing, once, catalog: Catalog::default(), accept_loss, surveyed: false.into() }
+        Self { pattern, framing, once, catalog: Catalog::default(), accept_loss, surveyed: false.into(), lost: Mutex::default() }
     }
 
     fn track(&self, file: Listed, number: u32, start: Start) -> Result<()> {
@@ -119,7 +120,7 @@ impl Spout for Files {
         }
         let tracked: Vec<Tracked> = self.catalog.lock().values().cloned().collect();
         let next_number = tracked.iter().map(|it| it.partition.number + 1).max().unwrap_or(0);
-        let Matches { continued, mut new } = rotation::match_up(tracked, &files, first, self.accept_loss)?;
+        let Matches { continued, mut new } = rotation::match_up(tracked, &files, first, first && self.accept_loss)?;
         for (number, file) in continued {
             self.catalog.lock().entry(number).and_modify(|tracked| tracked.continue_in(file));
         }
@@ -128,7 +129,7 @@ impl Spout for Files {
 
         let mut partitions = Vec::new();
         for tracked in self.catalog.lock().values_mut() {
-            if tracked.measure(self.accept_loss)? {
+            if tracked.measure(first && self.accept_loss, &mut self.lost.lock())? {
                 let committed = known.iter().find(|known| known.is(&tracked.partition)).unwrap_or(&tracked.partition);
                 partitions.push(Partition { end: tracked.partition.end, ..committed.clone() });
             }
@@ -154,6 +155,10 @@ impl Spout for Files {
         Ok(Partition { offset, identity: identity.encode(), ..partition.clone() })
     }
 
+    fn lost(&self) -> Vec<Partition> {
+        self.lost.lock().clone()
+    }
+
     fn reader(&self, _: Waker) -> Result<Box<dyn Reader>> {
         Ok(Box::new(FileReader::new(Arc::clone(&self.catalog), self.framing)))
     }
@@ -176,7 +181,7 @@ impl Tracked {
     }
 
     /// Finds the partition's end, and says whether it can be read.
-    fn measure(&mut self, accept_loss: bool) -> Result<bool> {
+    fn measure(&mut self, accept_loss: bool, lost: &mut Vec<Partition>) -> Result<bool> {
         let (partition, identity) = (&self.partition, Identity::of(&self.partition)?);
         match &self.file {
             Some(file) if identity.exhausted == Some(file.stamp) => self.partition.end = Some(partition.offset),
@@ -197,6 +202,7 @@ impl Tracked {
                     identity.path,
                     partition.offset
                 );
+                lost.extend(accept_loss.then(|| partition.clone()));
                 self.partition.end = Some(partition.offset);
             }
             None => {

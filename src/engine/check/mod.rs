@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::Verdict::{Compatible, Incompatible, Removed, Unchanged};
+use super::offline::overdue_horizon;
 use super::reading::Reading;
 use super::{archiver, beams, spouts, stores};
 use crate::beam::Feeder;
@@ -19,6 +20,7 @@ use crate::register::Certainty;
 use crate::settings::Settings;
 use crate::spout::{Partition, Start};
 use crate::store::{Manifest, Schema, Store};
+use crate::time::Time;
 
 type Judgement = (Verdict, String);
 
@@ -68,7 +70,11 @@ impl Checker<'_> {
             note(part_of(&store.schema), &store.name, self.store(store).await)?;
         }
         for name in head.stores.keys().filter(|name| plan.store(name).is_err()) {
-            let part = self.find_store(name).await?.map_or(Part::Store, |(_, manifest)| part_of(&manifest.schema));
+            let manifest = self.find_store(name).await?.map(|(_, manifest)| manifest);
+            if manifest.as_ref().is_some_and(|manifest| manifest.deleted) {
+                continue;
+            }
+            let part = manifest.map_or(Part::Store, |manifest| part_of(&manifest.schema));
             let advice = format!("it cannot be continued later, and keeps its data until `delete-store {name}`");
             note(part, name, Ok(removed(waiting_stores.contains(name), advice)))?;
         }
@@ -112,7 +118,7 @@ impl Checker<'_> {
     async fn store(&self, store: &StorePlan) -> Result<Judgement> {
         let (place, found) = (self.settings.place_of_store(&store.name), self.find_store(&store.name).await?);
         stores::check(store, &place, found.as_ref().map(|(_, manifest)| manifest), &self.head)?;
-        let Some(((database, manifest), mark)) = found.zip(self.head.stores.get(&store.name)) else {
+        let Some(((database, manifest), mark)) = found.filter(|(_, it)| !it.deleted).zip(self.head.stores.get(&store.name)) else {
             return Ok((Compatible, format!("new; {}", self.start_of(store))));
         };
         let ahead = stores::check_not_ahead(store, &place, &*database, mark.table, self.head.epoch).await;
@@ -129,6 +135,8 @@ impl Checker<'_> {
         changes
             .extend((incomplete && store.starts_now).then(|| "it becomes readable, without its earlier input".into()));
         changes.extend(mark.left_at.map(|_| "it is back, and has missed nothing".into()));
+        let expires = |horizon| format!("it deletes its windows before {} for good", Time::saturating(horizon));
+        changes.extend(overdue_horizon(store, &self.head, &manifest).map(expires));
         let verdict = if changes.is_empty() { Unchanged } else { Compatible };
         changes.extend((incomplete && !store.starts_now).then(|| self.way_to_fill(store)));
         Ok((verdict, changes.join("; ")))
@@ -174,7 +182,7 @@ impl Checker<'_> {
         let Some(store) = if_found(self.databases.open_store(&place, self.settings, Access::Existing).await)? else {
             return Ok(None);
         };
-        Ok(Manifest::read(&*store, name, Certainty::Acknowledged).await?.map(|manifest| (store, manifest.value)))
+        Ok(Manifest::read_even_deleted(&*store, name, Certainty::Acknowledged).await?.map(|manifest| (store, manifest.value)))
     }
 
     /// The stores and the beams for which a crashed run has left writes. A live one applies its own.

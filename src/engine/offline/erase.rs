@@ -18,10 +18,10 @@ use crate::connectors::{Access, Databases};
 use crate::error::{Error, Result};
 use crate::ledger::{Forgotten, Head};
 use crate::metrics::Metrics;
-use crate::plan::{Kind, Plan};
+use crate::plan::{Kind, Plan, StorePlan};
 use crate::retry;
 use crate::settings::Settings;
-use crate::store::Bookmark;
+use crate::store::{Bookmark, Manifest};
 use crate::time::{Frontier, Time};
 
 /// A store is rewritten once windows have outlived their time by this part of it.
@@ -57,7 +57,7 @@ pub enum Remains {
     DeadLetters {
         spout: String,
     },
-    /// Another store or a join that the same spouts feed.
+    /// Another store, join or view that the same spouts feed, or one that has left the topology.
     Store {
         name: String,
     },
@@ -86,7 +86,7 @@ pub(crate) async fn forget(
     let keys = keys.iter().map(|key| store.parse_key(key)).collect::<Result<BTreeSet<_>>>()?;
     let site = Site::open(plan, settings, metrics, &Databases::default(), Access::Existing).await?;
     // All that has been read by now must lie in batches that can be folded.
-    let (_, asked) = (site.manifest(index).await?, site.head().await?);
+    let (_, asked) = (site.settled_manifest(index, true).await?, site.head().await?);
     site.close_batches(&[index]).await?;
     loop {
         let (manifest, head) = (site.settled_manifest(index, false).await?, site.applied_head().await?);
@@ -134,33 +134,34 @@ fn remains(Site { plan, settings, .. }: &Site<'_>, store: usize, head: &Head) ->
     let archive =
         head.archive.iter().map(|_| Remains::Archive { place: settings.archive.as_ref().map(ToString::to_string) });
     let letters = head.tallies.iter().filter(|(spout, tally)| tally.dead_letters > 0 && store.spouts.contains(spout));
-    let stores =
-        plan.stores.iter().filter(|it| it.name != store.name && it.kind != Kind::View && shares_input(&it.spouts));
+    let is_related = |name: &&String| plan.store(name).map_or(true, |other| shares_input(&plan.stores[other].spouts));
+    let stores = head.stores.keys().filter(|name| **name != store.name).filter(is_related);
     let beams = plan.beams.iter().filter(|beam| head.beams.contains_key(&beam.name) && shares_input(&beam.spouts));
     input
         .chain(archive)
         .chain(letters.map(|(spout, _)| Remains::DeadLetters { spout: spout.clone() }))
-        .chain(stores.map(|store| Remains::Store { name: store.name.clone() }))
+        .chain(stores.map(|name| Remains::Store { name: name.clone() }))
         .chain(beams.map(|beam| Remains::Beam { name: beam.name.clone() }))
         .collect()
+}
+
+/// The first pane that `store` is to keep, if older ones have outstayed their time.
+pub(in crate::engine) fn overdue_horizon(store: &StorePlan, head: &Head, manifest: &Manifest) -> Option<i64> {
+    let (retain, window) = store.retain.zip(store.schema.window.as_ref())?;
+    let watermark = Some(head.settled_watermark()).filter(|watermark| *watermark != Time::MIN)?;
+    let horizon = |slack| window.first_unended(Time::saturating(watermark.millis() - retain - slack));
+    (horizon(retain / OVERSTAY) > manifest.horizon()).then(|| horizon(0))
 }
 
 impl Site<'_> {
     /// Expires the windows that ended longer before the watermark than the store retains them.
     pub(super) async fn expire(&self, store: usize) -> Result<()> {
-        let plan = &self.plan.stores[store];
-        let Some((retain, window)) = plan.retain.zip(plan.schema.window.as_ref()) else { return Ok(()) };
-        let horizon_at = |head: &Head, slack| {
-            window.first_unended(Time::saturating(head.settled_watermark().millis() - retain - slack))
-        };
-        let head = self.head().await?;
-        if head.settled_watermark() == Time::MIN
-            || horizon_at(&head, retain / OVERSTAY) <= self.manifest(store).await?.horizon()
-        {
+        let (plan, batcher) = (&self.plan.stores[store], &self.plan.stores[store].schema.batcher);
+        if plan.retain.is_none() {
             return Ok(());
         }
+        let Some(horizon) = overdue_horizon(plan, &self.head().await?, &self.manifest(store).await?) else { return Ok(()) };
         let (manifest, head) = (self.settled_manifest(store, false).await?, self.applied_head().await?);
-        let (horizon, batcher) = (horizon_at(&head, 0), &plan.schema.batcher);
         let expired = if plan.schema.from_history {
             Frontier::START
         } else {

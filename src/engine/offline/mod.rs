@@ -16,6 +16,7 @@ mod request;
 mod site;
 
 pub(crate) use erase::forget;
+pub(super) use erase::overdue_horizon;
 pub use erase::{Erased, Remains};
 pub use reingest::Replaced;
 pub(crate) use reingest::replace_beam;

@@ -123,11 +123,14 @@ impl<'s> Site<'s> {
                 Some(number) if head.cut_request >= number => break,
                 _ if !head.has_live_owner() && head.owner.is_some() => {
                     tracing::warn!(
-                        "the last run is silent, so its open batches are not rebuilt; `run` again, then rebuild once more"
+                        "the last run is silent, so its open batches are left out; `run` again, then repeat this"
                     );
                     break;
                 }
-                None => sent = Some(request.send(&**self.ledger(), &head).await?),
+                None => {
+                    tracing::info!("waiting for the run to close its open batches");
+                    sent = Some(request.send(&**self.ledger(), &head).await?);
+                }
                 Some(_) => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
             }
         }
