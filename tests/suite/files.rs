@@ -246,6 +246,8 @@ async fn a_file_that_goes_unread_stops_the_run_until_the_loss_is_accepted() {
     assert_fails(site.run(&wordcount()).await, "--accept-loss");
     finish(&site.deploy_with(&wordcount(), |settings| settings.accept_loss = true)).await.unwrap();
     assert_eq!(count(&site).await, "a=1");
+    let gaps = site.deploy(&wordcount()).status().await.unwrap().gaps;
+    assert_eq!(Vec::from_iter(gaps.iter().map(|gap| (gap.from, gap.to))), [(2, Some(12))]);
 }
 
 /// Ways to save `text` over the file at a path.
