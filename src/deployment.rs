@@ -7,7 +7,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
@@ -94,7 +94,7 @@ impl Deployment {
     /// See [`Error`](crate::Error). A server that goes down after it has answered once is waited for.
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<()> {
         let stopping = CancellationToken::new();
-        let mut run = engine::run(&self.plan, &self.settings, &self.metrics, &stopping).boxed();
+        let mut run = engine::run(&self.plan, &self.settings, &self.metrics, &stopping);
         tokio::select! {
             outcome = &mut run => return outcome,
             () = stop => stopping.cancel(),
@@ -109,7 +109,7 @@ impl Deployment {
     /// # Errors
     /// If input is gone or nearly all of it fails. Nothing is published then.
     pub async fn offline(&self, request: &Offline) -> Result<Vec<Covered>> {
-        engine::offline(&self.plan, &self.settings, &self.metrics, request).boxed().await
+        engine::offline(&self.plan, &self.settings, &self.metrics, request).await
     }
 
     /// Replaces what a Druid beam holds for `times`, which must be whole segments, with rows that
@@ -119,7 +119,7 @@ impl Deployment {
     /// # Errors
     /// If the result could not be exact. Druid's data is then as it was.
     pub async fn replace_beam(&self, beam: &str, times: Range<Time>) -> Result<Replaced> {
-        engine::replace_beam(&self.plan, &self.settings, &self.metrics, beam, times).boxed().await
+        engine::replace_beam(&self.plan, &self.settings, &self.metrics, beam, times).await
     }
 
     pub(crate) fn settings(&self) -> &Settings {

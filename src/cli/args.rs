@@ -75,7 +75,9 @@ struct Places {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Follow the spouts and sum into the stores, resuming where the last run stopped
-    #[command(after_help = "Examples:\n  run --spout input.jsonl --until-end\n  run --config production.toml --listen 8080")]
+    #[command(
+        after_help = "Examples:\n  run --spout input.jsonl --until-end\n  run --config production.toml --listen 8080"
+    )]
     Run(Run),
     /// Print a key's total, or its total for each window
     #[command(after_help = "Examples:\n  get views ad-7\n  get views '[\"fr\",7]' --from 2026-01-01")]

@@ -44,8 +44,12 @@ use crate::topology::Topology;
 /// ```
 #[track_caller]
 pub fn main(name: &str, build: impl for<'a> FnOnce(&Topology<'a>)) -> ExitCode {
+    obey(name, Plan::new(build))
+}
+
+/// Not generic, so that it is compiled once and not with each topology.
+fn obey(name: &str, plan: Result<Plan>) -> ExitCode {
     let args: Args = parse(Args::command().name(name.to_owned()).about(format!("The Summerhouse topology `{name}`")));
-    let plan = Plan::new(build);
     output::start_logging(&args.logs);
     finish(async { execute(name, plan?, args).await })
 }

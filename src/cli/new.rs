@@ -57,7 +57,9 @@ impl Args {
         // Cargo keeps the last four for folders of its own.
         let is_taken = ["summerhouse", "serde", "build", "deps", "examples", "incremental"].contains(&name);
         if is_taken || !name.starts_with(|first: char| first.is_ascii_alphabetic()) {
-            return Err(Error::Usage(format!("`{name}` cannot name a crate; choose another that begins with a letter")));
+            return Err(Error::Usage(format!(
+                "`{name}` cannot name a crate; choose another that begins with a letter"
+            )));
         }
         Ok(name)
     }

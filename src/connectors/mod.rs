@@ -17,6 +17,8 @@ pub(crate) mod wide;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
+
 use crate::codec::{Framing, Schemas};
 use crate::error::{Error, Result};
 use crate::ledger::{Ledger, Transactional};
@@ -55,20 +57,24 @@ impl Database {
     ///
     /// # Errors
     /// If the place is of another kind, refuses, or does not answer within the connect timeout.
-    pub async fn open(place: &Place, settings: &Settings, access: Access) -> Result<Self> {
-        match place {
-            Place::Path(folder) => {
-                let open = || embedded::Embedded::open(folder, &settings.deployment, access);
-                let it = Arc::new(retry::within(settings.connect_timeout, open).await?);
-                Ok(Self { ledger: it.clone(), store: it.clone(), transactional: Some(it) })
+    pub fn open<'a>(place: &'a Place, settings: &'a Settings, access: Access) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            match place {
+                Place::Path(folder) => {
+                    let open = || embedded::Embedded::open(folder, &settings.deployment, access);
+                    let it = Arc::new(retry::within(settings.connect_timeout, open).await?);
+                    Ok(Self { ledger: it.clone(), store: it.clone(), transactional: Some(it) })
+                }
+                Place::Cassandra(remote) => {
+                    let it = Arc::new(cassandra::Cassandra::open(remote, settings, access).await?);
+                    Ok(Self::new(it.clone(), it))
+                }
+                Place::Own(own) => own.get("a ledger"),
+                other => {
+                    Err(Error::Usage(format!("{other} cannot hold a store or ledger; use a folder or cassandra://")))
+                }
             }
-            Place::Cassandra(remote) => {
-                let it = Arc::new(cassandra::Cassandra::open(remote, settings, access).await?);
-                Ok(Self::new(it.clone(), it))
-            }
-            Place::Own(own) => own.get("a ledger"),
-            other => Err(Error::Usage(format!("{other} cannot hold a store or ledger; use a folder or cassandra://"))),
-        }
+        })
     }
 }
 

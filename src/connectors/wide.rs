@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
+
 use super::Access;
 use super::cassandra::wide::CassandraRows;
 use super::embedded::wide::EmbeddedRows;
@@ -26,20 +28,22 @@ pub(crate) enum Replicas {
     ByDatacenter(BTreeMap<String, usize>),
 }
 
-pub(crate) async fn open(
-    place: &Place,
-    settings: &Settings,
-    wishes: &Wishes,
+pub(crate) fn open<'a>(
+    place: &'a Place,
+    settings: &'a Settings,
+    wishes: &'a Wishes,
     access: Access,
-) -> Result<Arc<dyn WideRows>> {
-    match place {
-        Place::Path(folder) => {
-            let open = || EmbeddedRows::open(folder, &wishes.name, access);
-            Ok(Arc::new(retry::within(settings.connect_timeout, open).await?))
+) -> BoxFuture<'a, Result<Arc<dyn WideRows>>> {
+    Box::pin(async move {
+        match place {
+            Place::Path(folder) => {
+                let open = || EmbeddedRows::open(folder, &wishes.name, access);
+                Ok(Arc::new(retry::within(settings.connect_timeout, open).await?) as Arc<dyn WideRows>)
+            }
+            Place::Cassandra(remote) => Ok(Arc::new(CassandraRows::open(remote, settings, wishes, access).await?) as _),
+            other => Err(Error::Usage(format!("{other} cannot hold objects; use a folder or cassandra://"))),
         }
-        Place::Cassandra(remote) => Ok(Arc::new(CassandraRows::open(remote, settings, wishes, access).await?)),
-        other => Err(Error::Usage(format!("{other} cannot hold objects; use a folder or cassandra://"))),
-    }
+    })
 }
 
 pub(crate) fn never_built(place: impl std::fmt::Display) -> Error {

@@ -1,7 +1,5 @@
 //! Looking at what is deployed, without disturbing a run.
 
-use futures::FutureExt;
-
 use super::Deployment;
 use crate::client::{self, Status};
 use crate::engine::{self, Check};
@@ -18,7 +16,7 @@ impl Deployment {
     /// If a place does not answer. What a run would refuse is not an error, but one of
     /// [`Check::refusals`].
     pub async fn check(&self) -> Result<Check> {
-        engine::check(&self.plan, &self.settings, &self.databases).boxed().await
+        engine::check(&self.plan, &self.settings, &self.databases).await
     }
 
     pub(crate) fn name(&self) -> &str {

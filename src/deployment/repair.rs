@@ -50,7 +50,7 @@ impl Deployment {
     /// # Errors
     /// If a key does not fit the store, or the store has file history.
     pub async fn forget(&self, store: &str, keys: &[&str]) -> Result<Erased> {
-        engine::forget(self.plan(), self.settings(), self.metrics(), store, keys).boxed().await
+        engine::forget(self.plan(), self.settings(), self.metrics(), store, keys).await
     }
 
     /// Deletes the data of a store or view that has been taken out of the topology.
@@ -58,6 +58,6 @@ impl Deployment {
     /// # Errors
     /// Unless the last run was without it.
     pub async fn delete_store(&self, store: &str) -> Result<()> {
-        engine::delete_store(self.plan(), self.settings(), self.metrics(), store).boxed().await
+        engine::delete_store(self.plan(), self.settings(), self.metrics(), store).await
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! Workers read, combine and sum an epoch (`crew`). The coordinator then decides it with one
 //! compare-and-set, and only then is it applied to the stores (`commit`).
+//!
+//! Entry points return boxed futures. An `async fn` is compiled by whoever awaits it, which would
+//! put the whole engine into each build of a user's topology.
 
 mod archiver;
 mod beams;
@@ -35,6 +38,8 @@ use std::ops::Range;
 
 use tokio_util::sync::CancellationToken;
 
+use futures::future::BoxFuture;
+
 use self::archiver::Archiver;
 use self::beams::Beams;
 use self::cluster::Command;
@@ -52,42 +57,53 @@ use crate::settings::Settings;
 use crate::time::Time;
 
 /// Runs `plan` until its input ends or `stop` is cancelled, and commits what it has read by then.
-pub(crate) async fn run(plan: &Plan, settings: &Settings, metrics: &Metrics, stop: &CancellationToken) -> Result<()> {
-    if let Some(all) = settings.cluster.as_ref().filter(|cluster| cluster.process > 0) {
-        let serve = cluster::serve(plan, settings, metrics, all, settings.until_end.then_some(Command::Run));
-        return stop.run_until_cancelled(Box::pin(serve)).await.unwrap_or(Ok(()));
-    }
-    let outcome = resuming(|| own(plan, settings, metrics, stop)).await;
-    if settings.until_end && !stop.is_cancelled() {
-        cluster::dismiss(plan, settings, Command::Run, outcome).await
-    } else {
-        outcome
-    }
+pub(crate) fn run<'a>(
+    plan: &'a Plan,
+    settings: &'a Settings,
+    metrics: &'a Metrics,
+    stop: &'a CancellationToken,
+) -> BoxFuture<'a, Result<()>> {
+    Box::pin(async move {
+        if let Some(all) = settings.cluster.as_ref().filter(|cluster| cluster.process > 0) {
+            let serve = cluster::serve(plan, settings, metrics, all, settings.until_end.then_some(Command::Run));
+            return stop.run_until_cancelled(Box::pin(serve)).await.unwrap_or(Ok(()));
+        }
+        let outcome = resuming(|| own(plan, settings, metrics, stop)).await;
+        if settings.until_end && !stop.is_cancelled() {
+            cluster::dismiss(plan, settings, Command::Run, outcome).await
+        } else {
+            outcome
+        }
+    })
 }
 
 /// Carries out `request`, and says what became of each store that had something to cover.
-pub(crate) async fn offline(
-    plan: &Plan,
-    settings: &Settings,
-    metrics: &Metrics,
-    request: &Offline,
-) -> Result<Vec<Covered>> {
-    if let Some(all) = settings.cluster.as_ref().filter(|cluster| cluster.process > 0) {
-        return cluster::serve(plan, settings, metrics, all, Some(Command::Offline)).await.map(|()| Vec::new());
-    }
-    let outcome = resuming(|| offline::offline(plan, settings, metrics, request)).await;
-    cluster::dismiss(plan, settings, Command::Offline, outcome).await
+pub(crate) fn offline<'a>(
+    plan: &'a Plan,
+    settings: &'a Settings,
+    metrics: &'a Metrics,
+    request: &'a Offline,
+) -> BoxFuture<'a, Result<Vec<Covered>>> {
+    Box::pin(async move {
+        if let Some(all) = settings.cluster.as_ref().filter(|cluster| cluster.process > 0) {
+            return cluster::serve(plan, settings, metrics, all, Some(Command::Offline)).await.map(|()| Vec::new());
+        }
+        let outcome = resuming(|| offline::offline(plan, settings, metrics, request)).await;
+        cluster::dismiss(plan, settings, Command::Offline, outcome).await
+    })
 }
 
-pub(crate) async fn replace_beam(
-    plan: &Plan,
-    settings: &Settings,
-    metrics: &Metrics,
-    beam: &str,
+pub(crate) fn replace_beam<'a>(
+    plan: &'a Plan,
+    settings: &'a Settings,
+    metrics: &'a Metrics,
+    beam: &'a str,
     times: Range<Time>,
-) -> Result<Replaced> {
-    let outcome = resuming(|| offline::replace_beam(plan, settings, metrics, beam, times.clone())).await;
-    cluster::dismiss(plan, settings, Command::Offline, outcome).await
+) -> BoxFuture<'a, Result<Replaced>> {
+    Box::pin(async move {
+        let outcome = resuming(|| offline::replace_beam(plan, settings, metrics, beam, times.clone())).await;
+        cluster::dismiss(plan, settings, Command::Offline, outcome).await
+    })
 }
 
 /// Starts `work` again whenever it has lost a peer.

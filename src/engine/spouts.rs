@@ -109,8 +109,7 @@ impl Spouts {
 
     /// Each spout's partitions. `--start` holds only for a spout that `head` has never seen.
     pub(super) async fn survey(&self, site: &Site<'_>, head: &Head) -> Result<Vec<Vec<Partition>>> {
-        let (mut surveys, retries) =
-            (Vec::new(), Retries::read_finished(&**site.ledger()).await?);
+        let (mut surveys, retries) = (Vec::new(), Retries::read_finished(&**site.ledger()).await?);
         for (name, spout) in &self.0 {
             let start = if head.tallies.contains_key(name) { Start::Earliest } else { site.settings.start };
             surveys

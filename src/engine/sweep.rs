@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures::future::BoxFuture;
+
 use super::offline::Site;
 use crate::connectors::{Access, Databases};
 use crate::error::{Error, Result};
@@ -42,40 +44,50 @@ impl Site<'_> {
 }
 
 /// Deletes all data of a store that the running topology no longer has.
-pub(crate) async fn delete_store(plan: &Plan, settings: &Settings, metrics: &Metrics, name: &str) -> Result<()> {
-    let databases = Databases::default();
-    let site = Site::open(plan, settings, metrics, &databases, Access::Existing).await?;
-    let head = site.head().await?;
-    let mark = head
-        .stores
-        .get(name)
-        .ok_or_else(|| Error::NotFound(format!("the deployment has never had a store `{name}`")))?;
-    if mark.left_at.is_none() || plan.store(name).is_ok() {
-        return Err(Error::Usage(format!(
-            "store `{name}` is in use; take it out of the topology, and `run` that first"
-        )));
-    }
-    let place = databases.open_store(&settings.place_of_store(name), settings, Access::Existing).await?;
-    // The manifest is marked first, so that no reader sees a part.
-    let manifest = loop {
-        let found = retry::forever(|| Manifest::read_even_deleted(&*place, name, Certainty::Settled)).await?;
-        let found = found.filter(|it| it.value.online == mark.table);
-        let mut found =
-            found.ok_or_else(|| Error::NotFound(format!("store `{name}` is not there; point --store at its place")))?;
-        if std::mem::replace(&mut found.value.deleted, true) || found.value.swap(&*place, name, found.version).await? {
-            break found.value;
+pub(crate) fn delete_store<'a>(
+    plan: &'a Plan,
+    settings: &'a Settings,
+    metrics: &'a Metrics,
+    name: &'a str,
+) -> BoxFuture<'a, Result<()>> {
+    Box::pin(async move {
+        let databases = Databases::default();
+        let site = Site::open(plan, settings, metrics, &databases, Access::Existing).await?;
+        let head = site.head().await?;
+        let mark = head
+            .stores
+            .get(name)
+            .ok_or_else(|| Error::NotFound(format!("the deployment has never had a store `{name}`")))?;
+        if mark.left_at.is_none() || plan.store(name).is_ok() {
+            return Err(Error::Usage(format!(
+                "store `{name}` is in use; take it out of the topology, and `run` that first"
+            )));
         }
-    };
-    retry::forever(|| place.drop_below(manifest.online, Frontier::END)).await?;
-    let snapshot = manifest
-        .snapshot
-        .iter()
-        .flat_map(|it| it.letters.iter().map(|&id| Table { id, ..it.base }).chain([it.base]).chain(it.overlay));
-    for table in snapshot.chain(manifest.attempts.iter().map(|it| it.table)).chain(manifest.garbage).collect::<Vec<_>>()
-    {
-        retry::forever(|| place.delete(table)).await?;
-        Letters::Offline(table.id).clear(&**site.ledger()).await?;
-    }
-    let shelf = Forgotten::shelf(manifest.online);
-    retry::forever(|| site.ledger().clear(&shelf)).await
+        let place = databases.open_store(&settings.place_of_store(name), settings, Access::Existing).await?;
+        // The manifest is marked first, so that no reader sees a part.
+        let manifest = loop {
+            let found = retry::forever(|| Manifest::read_even_deleted(&*place, name, Certainty::Settled)).await?;
+            let found = found.filter(|it| it.value.online == mark.table);
+            let mut found = found
+                .ok_or_else(|| Error::NotFound(format!("store `{name}` is not there; point --store at its place")))?;
+            if std::mem::replace(&mut found.value.deleted, true)
+                || found.value.swap(&*place, name, found.version).await?
+            {
+                break found.value;
+            }
+        };
+        retry::forever(|| place.drop_below(manifest.online, Frontier::END)).await?;
+        let snapshot = manifest
+            .snapshot
+            .iter()
+            .flat_map(|it| it.letters.iter().map(|&id| Table { id, ..it.base }).chain([it.base]).chain(it.overlay));
+        for table in
+            snapshot.chain(manifest.attempts.iter().map(|it| it.table)).chain(manifest.garbage).collect::<Vec<_>>()
+        {
+            retry::forever(|| place.delete(table)).await?;
+            Letters::Offline(table.id).clear(&**site.ledger()).await?;
+        }
+        let shelf = Forgotten::shelf(manifest.online);
+        retry::forever(|| site.ledger().clear(&shelf)).await
+    })
 }

@@ -123,7 +123,8 @@ fn copy(letter: &DeadLetter, offset: u64) -> Result<Entry> {
 
 /// The entries that empty `letter`, and every earlier try at its record.
 async fn erasures(ledger: &dyn Ledger, letter: DeadLetter) -> Result<Vec<Entry>> {
-    let emptied = |letter| DeadLetter { reason: String::new(), payload: Vec::new(), envelope: Default::default(), ..letter };
+    let emptied =
+        |letter| DeadLetter { reason: String::new(), payload: Vec::new(), envelope: Default::default(), ..letter };
     let mut letter = emptied(letter);
     let mut entries = vec![letter.entry()?];
     // A record that only one store lacks is still needed for the others.

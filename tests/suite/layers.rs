@@ -10,7 +10,8 @@ fn name_at(text: &str) -> &str {
 fn a_module_uses_only_those_below_it() {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let root = std::fs::read_to_string(src.join("lib.rs")).unwrap();
-    let declared = root.lines().filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';'));
+    let declared =
+        root.lines().filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';'));
     let layers: Vec<&str> = declared.chain(["fresh_id"]).collect();
     let (mut uses, mut upward) = (0, Vec::new());
     for file in walkdir::WalkDir::new(&src).into_iter().map(|file| file.unwrap().into_path()) {

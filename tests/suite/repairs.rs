@@ -76,7 +76,10 @@ async fn a_forgotten_key_stays_gone_and_then_counts_afresh(site: Site) {
         let Erased { totals, remains, .. } = deployment.forget("counts", &["secret", "unknown"]).await.unwrap();
         assert_eq!((totals, counts(&deployment).await), (1, "a=1".into()));
         assert!(
-            matches!(&remains[..], [Remains::Input { from: 0, to: 56, .. }, Remains::Archive { place: Some(_) }, Remains::Store { .. }]),
+            matches!(
+                &remains[..],
+                [Remains::Input { from: 0, to: 56, .. }, Remains::Archive { place: Some(_) }, Remains::Store { .. }]
+            ),
             "{remains:?}"
         );
         eventually("the view forgot", async || {

@@ -65,7 +65,15 @@ pub(super) struct Files {
 
 impl Files {
     pub(super) fn new(pattern: PathBuf, framing: Framing, once: bool, accept_loss: bool) -> Self {
-        Self { pattern, framing, once, catalog: Catalog::default(), accept_loss, surveyed: false.into(), lost: Mutex::default() }
+        Self {
+            pattern,
+            framing,
+            once,
+            catalog: Catalog::default(),
+            accept_loss,
+            surveyed: false.into(),
+            lost: Mutex::default(),
+        }
     }
 
     fn track(&self, file: Listed, number: u32, start: Start) -> Result<()> {

@@ -7,6 +7,8 @@ pub use findings::{Check, Finding, Part, Verdict};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
+
 use self::Verdict::{Compatible, Incompatible, Removed, Unchanged};
 use super::offline::overdue_horizon;
 use super::reading::Reading;
@@ -34,15 +36,22 @@ struct Checker<'c> {
     has_all_places: bool,
 }
 
-pub(crate) async fn check(plan: &Plan, settings: &Settings, databases: &Databases) -> Result<Check> {
-    let place = settings.place_of_ledger(plan.stores.iter().map(|store| store.name.as_str()))?;
-    let ledger = if_found(databases.open(&place, settings, Access::Existing).await)?.map(|database| database.ledger);
-    let head = read_head(ledger.as_deref()).await?;
-    let (deployed, head) = (head.is_some(), head.unwrap_or_else(Head::new));
-    let has_all_places = settings.spouts.default.is_some()
-        || settings.spouts.named.keys().any(|name| !plan.own.spouts.contains_key(name));
-    let findings = Checker { plan, settings, databases, ledger, head, has_all_places }.findings().await?;
-    Ok(Check { deployed, findings })
+pub(crate) fn check<'a>(
+    plan: &'a Plan,
+    settings: &'a Settings,
+    databases: &'a Databases,
+) -> BoxFuture<'a, Result<Check>> {
+    Box::pin(async move {
+        let place = settings.place_of_ledger(plan.stores.iter().map(|store| store.name.as_str()))?;
+        let ledger =
+            if_found(databases.open(&place, settings, Access::Existing).await)?.map(|database| database.ledger);
+        let head = read_head(ledger.as_deref()).await?;
+        let (deployed, head) = (head.is_some(), head.unwrap_or_else(Head::new));
+        let has_all_places = settings.spouts.default.is_some()
+            || settings.spouts.named.keys().any(|name| !plan.own.spouts.contains_key(name));
+        let findings = Checker { plan, settings, databases, ledger, head, has_all_places }.findings().await?;
+        Ok(Check { deployed, findings })
+    })
 }
 
 impl Checker<'_> {
@@ -118,7 +127,9 @@ impl Checker<'_> {
     async fn store(&self, store: &StorePlan) -> Result<Judgement> {
         let (place, found) = (self.settings.place_of_store(&store.name), self.find_store(&store.name).await?);
         stores::check(store, &place, found.as_ref().map(|(_, manifest)| manifest), &self.head)?;
-        let Some(((database, manifest), mark)) = found.filter(|(_, it)| !it.deleted).zip(self.head.stores.get(&store.name)) else {
+        let Some(((database, manifest), mark)) =
+            found.filter(|(_, it)| !it.deleted).zip(self.head.stores.get(&store.name))
+        else {
             return Ok((Compatible, format!("new; {}", self.start_of(store))));
         };
         let ahead = stores::check_not_ahead(store, &place, &*database, mark.table, self.head.epoch).await;
@@ -182,7 +193,9 @@ impl Checker<'_> {
         let Some(store) = if_found(self.databases.open_store(&place, self.settings, Access::Existing).await)? else {
             return Ok(None);
         };
-        Ok(Manifest::read_even_deleted(&*store, name, Certainty::Acknowledged).await?.map(|manifest| (store, manifest.value)))
+        Ok(Manifest::read_even_deleted(&*store, name, Certainty::Acknowledged)
+            .await?
+            .map(|manifest| (store, manifest.value)))
     }
 
     /// The stores and the beams for which a crashed run has left writes. A live one applies its own.

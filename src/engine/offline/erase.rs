@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use futures::future::BoxFuture;
+
 use super::attempt::{self, Attempt, Mode};
 use super::range::Range;
 use super::site::Chore;
@@ -66,58 +68,59 @@ pub enum Remains {
     },
 }
 
-pub(crate) async fn forget(
-    plan: &Plan,
-    settings: &Settings,
-    metrics: &Metrics,
-    name: &str,
-    keys: &[&str],
-) -> Result<Erased> {
-    let index = plan.store(name)?;
-    let store = &plan.stores[index];
-    if store.kind != Kind::Sum {
-        return Err(Error::Usage(format!("`{name}` is a view or a join; a view forgets what its stores forget")));
-    }
-    if store.schema.from_history {
-        return Err(Error::Usage(format!(
-            "store `{name}` has file history; take the key out of the files, and use `offline --rebuild`"
-        )));
-    }
-    let keys = keys.iter().map(|key| store.parse_key(key)).collect::<Result<BTreeSet<_>>>()?;
-    let site = Site::open(plan, settings, metrics, &Databases::default(), Access::Existing).await?;
-    // All that has been read by now must lie in batches that can be folded.
-    let (_, asked) = (site.settled_manifest(index, true).await?, site.head().await?);
-    site.close_batches(&[index]).await?;
-    loop {
-        let (manifest, head) = (site.settled_manifest(index, false).await?, site.applied_head().await?);
-        let cut = head.stores[name]
-            .cuts
-            .last()
-            .filter(|cut| asked.marks().iter().enumerate().all(|(at, mark)| head.mark_among(&cut.marks, at) >= *mark));
-        let silent = || {
-            Error::Mismatch(
-                "the last run is silent and may have more to commit; `run` again, then forget once more".into(),
-            )
-        };
-        let to = cut.ok_or_else(silent)?.floor.max(manifest.frontier());
-        let range = Range::covering(&site, index, manifest, &head, to, false).await?;
-        if !range.has_rival(|rival| rival.rebuilds) {
-            // If this attempt loses, the entries only do early what was asked for.
-            let marks: Vec<_> = range.marks.iter().map(|(_, end)| *end).collect();
-            let entry = |key: &Vec<u8>| {
-                Forgotten { key: Forgotten::digest(key), marks: marks.clone() }.entry(range.manifest.online)
-            };
-            let entries = keys.iter().map(entry).collect::<Result<Vec<_>>>()?;
-            retry::forever(|| site.ledger().put(&entries)).await?;
-            if let Some(totals) = rewrite(&site, range, &keys, i64::MIN).await? {
-                if plan.is_viewed(index) {
-                    site.as_owner(Chore::RefreshViews).await?;
-                }
-                return Ok(Erased { totals, remains: remains(&site, index, &head) });
-            }
+pub(crate) fn forget<'a>(
+    plan: &'a Plan,
+    settings: &'a Settings,
+    metrics: &'a Metrics,
+    name: &'a str,
+    keys: &'a [&'a str],
+) -> BoxFuture<'a, Result<Erased>> {
+    Box::pin(async move {
+        let index = plan.store(name)?;
+        let store = &plan.stores[index];
+        if store.kind != Kind::Sum {
+            return Err(Error::Usage(format!("`{name}` is a view or a join; a view forgets what its stores forget")));
         }
-        tokio::time::sleep(YIELD_FOR).await;
-    }
+        if store.schema.from_history {
+            return Err(Error::Usage(format!(
+                "store `{name}` has file history; take the key out of the files, and use `offline --rebuild`"
+            )));
+        }
+        let keys = keys.iter().map(|key| store.parse_key(key)).collect::<Result<BTreeSet<_>>>()?;
+        let site = Site::open(plan, settings, metrics, &Databases::default(), Access::Existing).await?;
+        // All that has been read by now must lie in batches that can be folded.
+        let (_, asked) = (site.settled_manifest(index, true).await?, site.head().await?);
+        site.close_batches(&[index]).await?;
+        loop {
+            let (manifest, head) = (site.settled_manifest(index, false).await?, site.applied_head().await?);
+            let cut = head.stores[name].cuts.last().filter(|cut| {
+                asked.marks().iter().enumerate().all(|(at, mark)| head.mark_among(&cut.marks, at) >= *mark)
+            });
+            let silent = || {
+                Error::Mismatch(
+                    "the last run is silent and may have more to commit; `run` again, then forget once more".into(),
+                )
+            };
+            let to = cut.ok_or_else(silent)?.floor.max(manifest.frontier());
+            let range = Range::covering(&site, index, manifest, &head, to, false).await?;
+            if !range.has_rival(|rival| rival.rebuilds) {
+                // If this attempt loses, the entries only do early what was asked for.
+                let marks: Vec<_> = range.marks.iter().map(|(_, end)| *end).collect();
+                let entry = |key: &Vec<u8>| {
+                    Forgotten { key: Forgotten::digest(key), marks: marks.clone() }.entry(range.manifest.online)
+                };
+                let entries = keys.iter().map(entry).collect::<Result<Vec<_>>>()?;
+                retry::forever(|| site.ledger().put(&entries)).await?;
+                if let Some(totals) = rewrite(&site, range, &keys, i64::MIN).await? {
+                    if plan.is_viewed(index) {
+                        site.as_owner(Chore::RefreshViews).await?;
+                    }
+                    return Ok(Erased { totals, remains: remains(&site, index, &head) });
+                }
+            }
+            tokio::time::sleep(YIELD_FOR).await;
+        }
+    })
 }
 
 fn remains(Site { plan, settings, .. }: &Site<'_>, store: usize, head: &Head) -> Vec<Remains> {
@@ -160,7 +163,9 @@ impl Site<'_> {
         if plan.retain.is_none() {
             return Ok(());
         }
-        let Some(horizon) = overdue_horizon(plan, &self.head().await?, &self.manifest(store).await?) else { return Ok(()) };
+        let Some(horizon) = overdue_horizon(plan, &self.head().await?, &self.manifest(store).await?) else {
+            return Ok(());
+        };
         let (manifest, head) = (self.settled_manifest(store, false).await?, self.applied_head().await?);
         let expired = if plan.schema.from_history {
             Frontier::START
