@@ -56,9 +56,11 @@ pub mod register;
 mod codec;
 
 pub mod algebra;
-mod time;
 
 mod metrics;
+
+mod time;
+
 mod retry;
 
 mod error;

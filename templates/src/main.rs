@@ -27,6 +27,7 @@ fn visits_count_once_through_a_crash() -> summerhouse::Result<()> {
     let mut harness = summerhouse::testing::Harness::new(topology)?;
     harness.feed("visits", include_str!("../visits.jsonl").lines())?;
     harness.crash()?;
-    assert_eq!(harness.get("pages", "/home")?, 2);
+    let (_, visits) = &harness.windows("pages", "/home")?[0];
+    assert_eq!(*visits, 2);
     Ok(())
 }
