@@ -23,6 +23,10 @@ enum Events {
     Ads(generate::Ads),
     /// Impressions and clicks in Avro, and the table of their ads' campaigns
     Campaigns(generate::Campaigns),
+    /// Lines of text for `wordcount`, whose words follow Zipf's law
+    Words(generate::Words),
+    /// Bids on auctions in JSON, after the Nexmark benchmark's
+    Bids(generate::Bids),
 }
 
 /// The `main` of the `summerhouse` binary.
@@ -32,6 +36,8 @@ pub fn tools() -> ExitCode {
     match super::parse(Tool::command()) {
         Tool::Generate(Events::Ads(ads)) => super::finish(ads.generate()),
         Tool::Generate(Events::Campaigns(campaigns)) => super::finish(campaigns.generate()),
+        Tool::Generate(Events::Words(words)) => super::finish(words.generate()),
+        Tool::Generate(Events::Bids(bids)) => super::finish(bids.generate()),
         Tool::Objects(args) => super::finish(args.execute()),
     }
 }

@@ -165,3 +165,40 @@ fn the_generator_is_seeded() {
     assert!((900..1100).contains(&views));
     assert_says(events.err, &format!("with {} views", indicatif::HumanCount(views)));
 }
+
+fn generated(args: &str) -> String {
+    Outcome::of(program("summerhouse").arg("generate").args(args.split(' '))).ok().out
+}
+
+#[test]
+fn generated_ads_and_words_follow_zipfs_law() {
+    let (ads, words) =
+        (generated("ads --events 20000 --ads 4 --zipf"), generated("words --events 2000 --vocabulary 4"));
+    let ads = ads.lines().map(|line| line.split_once("ad_id").unwrap().1.split_once(',').unwrap().0);
+    for mut keys in [ads.collect::<Vec<_>>(), words.split_whitespace().collect()] {
+        keys.sort_unstable();
+        let mut shares: Vec<_> = keys.chunk_by(|a, b| a == b).map(|run| run.len() as f64 / keys.len() as f64).collect();
+        shares.sort_by(f64::total_cmp);
+        assert_eq!(shares.len(), 4);
+        let is_near = shares.iter().zip([0.12, 0.16, 0.24, 0.48]).all(|(share, due)| (share - due).abs() < 0.012);
+        assert!(is_near, "{shares:?}");
+    }
+    let words = generated("words --events 5000 --vocabulary 150");
+    assert_eq!(words.split_whitespace().collect::<std::collections::HashSet<_>>().len(), 150);
+}
+
+#[test]
+fn generated_bids_favour_hot_auctions() {
+    #[derive(serde::Deserialize)]
+    struct Bid {
+        auction: u64,
+        price: u64,
+        date_time: i64,
+    }
+    let lines = generated("bids --events 4600 --from 5000 --per-second 1000");
+    let bids: Vec<Bid> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(bids.iter().map(|bid| bid.date_time).eq(5000..9600));
+    assert!((1290..1300).contains(&bids.iter().map(|bid| bid.auction).max().unwrap()));
+    assert!((2200..2550).contains(&bids.iter().filter(|bid| bid.auction % 100 == 0).count()));
+    assert!((1400..1700).contains(&bids.iter().filter(|bid| bid.price < 10_000).count()));
+}

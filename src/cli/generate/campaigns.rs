@@ -73,6 +73,9 @@ pub(in crate::cli) struct Campaigns {
     /// Where the table of ads goes, in JSON: a file, `-`, or a compacted topic keyed by ad_id
     #[arg(long, value_name = "URL")]
     ads_to: Option<String>,
+    /// How many different ads
+    #[arg(long, value_name = "N", default_value = "1000")]
+    ads: NonZero<u64>,
     /// How many campaigns share the ads
     #[arg(long, value_name = "N", default_value = "100")]
     campaigns: NonZero<u64>,
@@ -104,13 +107,13 @@ impl Campaigns {
 
     async fn write_ads(&self, place: &Place) -> Result<()> {
         let mut outlet = Outlet::open(place, self.series.partitions.get(), &[("cleanup.policy", "compact")]).await?;
-        let sent = (0..self.series.ads.get()).try_for_each(|number| {
+        let sent = (0..self.ads.get()).try_for_each(|number| {
             let ad = self.series.id(Kind::Ad, number).to_string();
             let row = json!({"ad_id": ad, "campaign": format!("campaign-{}", number % self.campaigns)});
             outlet.send(Some(ad.as_bytes()), row.to_string().as_bytes(), false)
         });
         outlet.finish(sent)?;
-        say(format_args!("wrote {} to {place}", counted(self.series.ads.get(), "ad")));
+        say(format_args!("wrote {} to {place}", counted(self.ads.get(), "ad")));
         Ok(())
     }
 
@@ -127,7 +130,7 @@ impl Campaigns {
         };
         series.each_time(|time, _| {
             let impression = Impression {
-                ad_id: series.id(Kind::Ad, random.u64(..series.ads.get())),
+                ad_id: series.id(Kind::Ad, random.u64(..self.ads.get())),
                 user_id: series.id(Kind::User, random.u64(..self.users.get())),
                 time,
                 page_id: series.id(Kind::Page, random.u64(..PAGES)),

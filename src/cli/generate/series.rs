@@ -12,9 +12,6 @@ pub(super) struct Series {
     /// How many events [default: a million, or no end with --rate]
     #[arg(long, value_name = "N")]
     events: Option<u64>,
-    /// How many different ads
-    #[arg(long, value_name = "N", default_value = "1000")]
-    pub ads: NonZero<u64>,
     /// The same seed gives the same events
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
