@@ -2,26 +2,32 @@
 
 use std::process::Command;
 
-use serde::Deserialize;
-use summerhouse::Time;
+use crate::bare;
+use crate::digest::Digest;
+use crate::input::Input;
+use crate::rig::{Measure, Rig, measure};
+use crate::task::ADS;
 
-use crate::bare::{self, Digest};
-use crate::program::Program;
-use crate::rig::{Measure, Rig, measure, output};
+/// Peak memory as the keys, and the events, grow.
+pub(crate) fn memory(rig: &Rig) {
+    println!("| Ads | Events | Peak MiB |\n|---|---|---|");
+    for (ads, events) in [(1_000_000, rig.events / 2), (1_000_000, rig.events), (10_000_000, rig.events)] {
+        let run = Ads::load(rig, ads, events).run(rig.embedded());
+        println!("| {ads} | {events} | {:.0} |", run.peak_rss_mib);
+    }
+}
 
 pub(crate) struct Ads<'r> {
     rig: &'r Rig,
-    pub topic: String,
+    input: Input,
     pub events: u64,
-    pub expected: Digest,
+    expected: Digest,
 }
 
 impl<'r> Ads<'r> {
     pub(crate) fn load(rig: &'r Rig, ads: u64, events: u64) -> Self {
-        let topic = rig.ads(ads, events);
-        assert_eq!(rig.offsets(&topic), Some(events), "an earlier load was cut off; delete the topic {topic}");
-        let expected = serde_json::from_str(&output(&mut bare_command(rig, &topic))).unwrap();
-        Self { rig, topic, events, expected }
+        let input = Input::ads(rig, ads, events);
+        Self { rig, expected: bare::pass(rig, &input).1, input, events }
     }
 
     /// The generator's default ads, in the one topic that the comparisons of two programs share.
@@ -29,39 +35,15 @@ impl<'r> Ads<'r> {
         Self::load(rig, 1000, rig.events / 2)
     }
 
-    pub(crate) fn bare_loop(&self) -> Measure {
-        measure(&mut bare_command(self.rig, &self.topic), self.events).0
-    }
-
     /// One process with default settings.
     pub(crate) fn run(&self, store: &str) -> Measure {
         self.run_as(store, |run| measure(&mut run(), self.events).0)
     }
 
-    /// `time` gets a maker of `run --until-end` commands, all for one fresh deployment.
+    /// See [`Task::run_as`](crate::task::Task::run_as).
     pub(crate) fn run_as(&self, store: &str, time: impl FnOnce(&dyn Fn() -> Command) -> Measure) -> Measure {
-        #[derive(Deserialize)]
-        struct Row<'a> {
-            key: &'a str,
-            window: Time,
-            value: u64,
-        }
-        let spout = self.rig.kafka(&self.topic);
-        let program = Program::new(env!("CARGO_BIN_EXE_adstats"), store, &spout);
-        let run = time(&|| program.command(&["run", "--until-end"]));
-        let mut digest = Digest::default();
-        for line in output(&mut program.command(&["dump", "views"])).lines() {
-            let row: Row = serde_json::from_str(line).unwrap();
-            digest.add(row.key.as_bytes(), row.window.millis(), row.value);
-        }
-        assert_eq!(digest, self.expected, "the stored totals differ from the bare loop's");
-        let _ = std::fs::remove_file(self.rig.folder.path().join(format!("{}.sqlite", program.name)));
+        let (run, digest) = ADS.run_as(self.rig, &self.input, store, time);
+        digest.check("adstats", &self.expected);
         run
     }
-}
-
-fn bare_command(rig: &Rig, topic: &str) -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args([bare::MODE, &rig.broker(), topic]);
-    command
 }

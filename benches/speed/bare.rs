@@ -3,12 +3,17 @@
 
 #![allow(unsafe_code)]
 
+use std::process::Command;
 use std::time::Duration;
 
 use hashbrown::HashMap;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList, bindings};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+
+use crate::digest::{Digest, text_key};
+use crate::input::Input;
+use crate::rig::{Measure, Rig, measure};
 
 /// The argument that makes the benchmark's own binary this loop.
 pub(crate) const MODE: &str = "--bare-loop";
@@ -20,23 +25,15 @@ struct AdEvent<'a> {
     event_time: i64,
 }
 
-/// Stands for a whole result, however it is split or ordered.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Digest {
-    pub views: u64,
-    checksum: u64,
-}
-
-impl Digest {
-    pub(crate) fn add(&mut self, ad: &[u8], window: i64, views: u64) {
-        self.views += views;
-        self.checksum =
-            self.checksum.wrapping_add(xxhash_rust::xxh3::xxh3_64_with_seed(ad, window as u64).wrapping_mul(views));
-    }
-}
-
 /// Ids are UUIDs, so a key needs no allocation.
 type Counts = HashMap<([u8; 36], i64), u64>;
+
+/// Times the loop as a process of its own.
+pub(crate) fn pass(rig: &Rig, input: &Input) -> (Measure, Digest) {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let (run, digest) = measure(command.args([MODE, &rig.broker(), &input.topic]), input.events);
+    (run, serde_json::from_str(&digest).unwrap())
+}
 
 pub(crate) fn run(broker: &str, topic: &str) {
     let workers = crate::rig::cores();
@@ -45,7 +42,11 @@ pub(crate) fn run(broker: &str, topic: &str) {
         let threads: Vec<_> =
             (0..workers).map(|worker| scope.spawn(move || count(broker, topic, worker, workers))).collect();
         for thread in threads {
-            thread.join().unwrap().iter().for_each(|((ad, window), views)| digest.add(ad, *window, *views));
+            thread
+                .join()
+                .unwrap()
+                .iter()
+                .for_each(|((ad, window), views)| digest.add(text_key(ad), *window, &[*views]));
         }
     });
     println!("{}", serde_json::to_string(&digest).unwrap());

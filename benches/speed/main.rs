@@ -1,5 +1,7 @@
 //! `cargo bench [-- JOB...]`: Summerhouse beside its peers, on servers that this starts itself.
 //!
+//! The job `wide` stands for all [`WORKLOADS`], and each of those is also a job by itself.
+//!
 //! `BENCH_ROUNDS` and `BENCH_EVENTS` change the size. `BENCH_HOST` names servers that are already
 //! running, whose topics are then kept for the next time.
 
@@ -12,27 +14,34 @@ mod campaigns;
 mod cassandra;
 mod costs;
 mod deployed;
+mod digest;
 mod hot_sketches;
+mod input;
 mod latency;
 mod numbers;
 mod objects;
 mod offline;
 mod operators;
+mod peer;
 mod program;
 mod restart;
 mod rig;
 mod rounds;
 mod takeover;
+mod task;
 mod throughput;
+mod topologies;
+mod workloads;
+
+use std::process::ExitCode;
 
 use rig::Rig;
+use workloads::WORKLOADS;
 
 type Job = (&'static str, fn(&Rig));
 
 const JOBS: &[Job] = &[
-    ("thousand-ads", throughput::thousand_ads),
-    ("million-ads", throughput::million_ads),
-    ("memory", throughput::memory),
+    ("memory", adstats::memory),
     ("operators", operators::cost_of_each),
     ("campaigns", campaigns::beside_adstats),
     ("cluster", deployed::as_cluster),
@@ -50,17 +59,26 @@ const JOBS: &[Job] = &[
     ("objects-bulk", objects::bulk),
 ];
 
-fn main() {
-    let args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
-    if let [mode, broker, topic] = &args[..]
-        && mode == bare::MODE
-    {
-        return bare::run(broker, topic);
+fn main() -> ExitCode {
+    if let Ok(name) = std::env::var(topologies::MODE) {
+        return topologies::main(&name);
     }
-    let names: Vec<_> = JOBS.iter().map(|(name, _)| *name).collect();
+    let args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    match &args[..] {
+        [mode, broker, topic] if mode == bare::MODE => bare::run(broker, topic),
+        _ => run_jobs(&args),
+    }
+    ExitCode::SUCCESS
+}
+
+fn run_jobs(args: &[String]) {
+    let names: Vec<_> =
+        ["wide"].into_iter().chain(WORKLOADS.iter().map(|it| it.name)).chain(JOBS.iter().map(|it| it.0)).collect();
     assert!(args.iter().all(|arg| names.contains(&arg.as_str())), "the jobs are {names:?}");
+    let is_chosen = |name| args.is_empty() || args.iter().any(|arg| arg == name);
     let rig = Rig::start();
-    for (name, job) in JOBS.iter().filter(|(name, _)| args.is_empty() || args.iter().any(|arg| arg == name)) {
+    throughput::beside_peers(&rig, WORKLOADS.iter().filter(|it| is_chosen("wide") || is_chosen(it.name)));
+    for (name, job) in JOBS.iter().filter(|(name, _)| is_chosen(name)) {
         println!("\n## {name}\n");
         job(&rig);
     }

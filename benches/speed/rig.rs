@@ -104,11 +104,16 @@ impl Rig {
 
     /// A topic of ad events in 4 partitions, compressed with lz4.
     pub(crate) fn ads(&self, ads: u64, events: u64) -> String {
-        let topic = format!("ads-{ads}-{events}");
+        self.generated(&format!("ads-{ads}"), generator().args(["--ads", &ads.to_string()]), events)
+    }
+
+    /// A topic that `generate` has filled, now or in an earlier run.
+    pub(crate) fn generated(&self, name: &str, generate: &mut Command, events: u64) -> String {
+        let topic = format!("{name}-{events}");
         if self.offsets(&topic).is_none() {
-            let to = self.kafka(&topic) + "?linger.ms=100";
-            output(generator().args(["--to", &to, "--ads", &ads.to_string(), "--events", &events.to_string()]));
+            output(generate.args(["--to", &(self.kafka(&topic) + "?linger.ms=100"), "--events", &events.to_string()]));
         }
+        assert_eq!(self.offsets(&topic), Some(events), "an earlier load was cut off; delete the topic {topic}");
         topic
     }
 }

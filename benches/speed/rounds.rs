@@ -4,10 +4,15 @@ use crate::rig::{Measure, Rig, quantile};
 
 /// Runs each variant once a round, after a round to warm up. Every other round goes backwards, so
 /// that no variant gains by its place.
-pub(crate) fn interleave<T, const N: usize>(rig: &Rig, mut run: impl FnMut(usize) -> T) -> Vec<[T; N]> {
+pub(crate) fn interleave<T, const N: usize>(rig: &Rig, run: impl FnMut(usize) -> T) -> Vec<[T; N]> {
+    interleave_many(rig, N, run).into_iter().map(|round| round.try_into().ok().unwrap()).collect()
+}
+
+pub(crate) fn interleave_many<T>(rig: &Rig, variants: usize, mut run: impl FnMut(usize) -> T) -> Vec<Vec<T>> {
     let round = |number: usize| {
         let backwards = number % 2 == 1;
-        let mut results = std::array::from_fn(|turn| run(if backwards { N - 1 - turn } else { turn }));
+        let mut results: Vec<_> =
+            (0..variants).map(|turn| run(if backwards { variants - 1 - turn } else { turn })).collect();
         if backwards {
             results.reverse();
         }

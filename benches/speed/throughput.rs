@@ -1,66 +1,112 @@
-//! `adstats` over a loaded topic, beside tuned Flink and the bare loop.
+//! Each workload on Summerhouse and its peers, which take turns and must agree on the result.
 //!
-//! The comparison favours Flink: it is timed from its first record to its last, only its warm
-//! passes count, and it writes no results. The others are timed from process start to exit.
+//! The comparison favours the peers: they are timed from their first record to their last, only their
+//! warm passes count, and they write no results. The others are timed from process start to exit.
 
-use crate::adstats::Ads;
-use crate::rig::{Measure, Rig, cores, output, quantile, script};
+use crate::bare;
+use crate::digest::Digest;
+use crate::input::Input;
+use crate::peer::{FLINK, Peer};
+use crate::rig::{Measure, Rig, quantile};
+use crate::rounds::{interleave_many, spread};
+use crate::task::{ADS, Task};
+use crate::workloads::Workload;
 
-/// Flink still speeds up in its fourth pass.
-const FLINK_WARM_UP: usize = 3;
+/// The slow peers read this many times fewer events, so that their passes take no longer than the others'.
+const SLOW_PEERS_DIVISOR: u64 = 5;
 
-pub(crate) fn thousand_ads(rig: &Rig) {
-    compare(rig, 1000, &rig.cassandra(), "Cassandra");
+// Places among the entrants.
+const EMBEDDED: usize = 0;
+const CASSANDRA: usize = 1;
+const TUNED_FLINK: usize = 2;
+
+/// For each round, each entrant's pass.
+type Rounds = Vec<Vec<Measure>>;
+
+/// An input, and what a first run of Summerhouse made of it.
+struct Course {
+    input: Input,
+    expected: Digest,
 }
 
-pub(crate) fn million_ads(rig: &Rig) {
-    compare(rig, 1_000_000, rig.embedded(), "embedded");
+struct Entrant<'c> {
+    title: String,
+    course: &'c Course,
+    pass: Box<dyn FnMut() -> (Measure, Digest) + 'c>,
 }
 
-/// Peak memory as the keys, and the events, grow.
-pub(crate) fn memory(rig: &Rig) {
-    println!("| Ads | Events | Peak MiB |\n|---|---|---|");
-    for (ads, events) in [(1_000_000, rig.events / 2), (1_000_000, rig.events), (10_000_000, rig.events)] {
-        let run = Ads::load(rig, ads, events).run(rig.embedded());
-        println!("| {ads} | {events} | {:.0} |", run.peak_rss_mib);
+pub(crate) fn beside_peers<'w>(rig: &Rig, workloads: impl Iterator<Item = &'w Workload>) {
+    let results: Vec<_> = workloads.map(|workload| (workload.name, race(rig, workload))).collect();
+    if !results.is_empty() {
+        summarize(&results);
     }
 }
 
-fn compare(rig: &Rig, ads: u64, store: &str, store_name: &str) {
-    // These first runs warm the servers and the page cache, and create the tables.
-    let input = Ads::load(rig, ads, rig.events);
-    input.run(store);
+fn race(rig: &Rig, Workload { name, task, load, percent, slow_peers }: &Workload) -> Rounds {
+    println!("\n## {name}\n");
+    let course = |events| {
+        let input = load(rig, events);
+        Course { expected: task.run(rig, &input, rig.embedded()).1, input }
+    };
+    let full = course(rig.events * percent / 100);
+    let short = (!slow_peers.is_empty()).then(|| course(full.input.events / SLOW_PEERS_DIVISOR));
 
-    let (mut ours, mut bare) = (Vec::new(), Vec::new());
-    let mut flink = Vec::new();
-    for round in 0..rig.rounds {
-        ours.push(input.run(store));
-        bare.push(input.bare_loop());
-        if round == rig.rounds / 2 {
-            flink = flink_passes(rig, &input.topic, input.expected.views);
-        }
+    let mut entrants = Vec::from(rig.stores().map(|(kind, store)| {
+        Entrant::new(format!("Summerhouse, {kind}"), &full, move |input| task.run(rig, input, &store))
+    }));
+    entrants.push(Entrant::peer(rig, &FLINK, task, &full));
+    if task.name == ADS.name {
+        entrants.push(Entrant::new("Bare rdkafka loop".into(), &full, |input| bare::pass(rig, input)));
     }
-    println!("| | Million events/s: median (least, most) | CPU ns/event | Peak MiB |\n|---|---|---|---|");
-    let rate = |runs: &[Measure], share| quantile(runs.iter().map(|run| run.events_per_s / 1e6), share);
-    for (name, runs) in
-        [(&*format!("Summerhouse, {store_name}"), &ours), ("Bare rdkafka loop", &bare), ("Flink, tuned", &flink)]
-    {
-        let cpu = quantile(runs.iter().map(|run| run.cpu_ns_per_event), 0.5);
-        let memory = quantile(runs.iter().map(|run| run.peak_rss_mib), 1.0);
-        println!(
-            "| {name} | {:.2} ({:.2}, {:.2}) | {cpu:.0} | {memory:.0} |",
-            rate(runs, 0.5),
-            rate(runs, 0.0),
-            rate(runs, 1.0)
-        );
+    if let Some(short) = &short {
+        entrants.extend(slow_peers.iter().map(|peer| Entrant::peer(rig, peer, task, short)));
     }
-    let (to_flink, to_bare) = (rate(&ours, 0.5) / rate(&flink, 0.5), rate(&ours, 0.5) / rate(&bare, 0.5));
-    println!("\nSummerhouse runs at {to_flink:.2}× tuned Flink, and at {:.0}% of the bare loop.", 100.0 * to_bare);
+    let rounds = interleave_many(rig, entrants.len(), |place| entrants[place].checked_pass());
+
+    println!("| Median (least, most) | Events | Million events/s | CPU ns/event | Peak MiB |\n|---|---|---|---|---|");
+    for (place, Entrant { title, course, .. }) in entrants.iter().enumerate() {
+        let rate = spread(&rounds, 2, |round| round[place].events_per_s / 1e6);
+        let cpu = spread(&rounds, 0, |round| round[place].cpu_ns_per_event);
+        let memory = spread(&rounds, 0, |round| round[place].peak_rss_mib);
+        println!("| {title} | {} | {rate} | {cpu} | {memory} |", course.input.events);
+    }
+    rounds
 }
 
-fn flink_passes(rig: &Rig, topic: &str, views: u64) -> Vec<Measure> {
-    let numbers =
-        [rig.events, views, cores() as u64, (FLINK_WARM_UP + rig.rounds) as u64].map(|number| number.to_string());
-    let passes = output(script("benches/peers/peer").args(["flink-tuned", &rig.broker(), topic]).args(numbers));
-    passes.lines().skip(FLINK_WARM_UP).map(|pass| serde_json::from_str(pass).unwrap()).collect()
+impl<'c> Entrant<'c> {
+    fn new(title: String, course: &'c Course, mut pass: impl FnMut(&Input) -> (Measure, Digest) + 'c) -> Self {
+        Self { title, course, pass: Box::new(move || pass(&course.input)) }
+    }
+
+    fn peer(rig: &Rig, peer: &Peer, task: &Task, course: &'c Course) -> Self {
+        let mut jvm = peer.warm_up(rig, task, &course.input, course.expected.count);
+        Self::new(peer.title.into(), course, move |_| jvm.pass())
+    }
+
+    fn checked_pass(&mut self) -> Measure {
+        let (measure, digest) = (self.pass)();
+        digest.check(&self.title, &self.course.expected);
+        measure
+    }
+}
+
+/// Each ratio is taken within a round.
+fn summarize(results: &[(&str, Rounds)]) {
+    let ratios: [fn(&[Measure]) -> f64; 4] = [
+        |round| round[EMBEDDED].events_per_s / round[TUNED_FLINK].events_per_s,
+        |round| round[CASSANDRA].events_per_s / round[TUNED_FLINK].events_per_s,
+        |round| round[EMBEDDED].cpu_ns_per_event / round[TUNED_FLINK].cpu_ns_per_event,
+        |round| round[EMBEDDED].peak_rss_mib / round[TUNED_FLINK].peak_rss_mib,
+    ];
+    println!("\n## Summerhouse as a multiple of tuned Flink\n");
+    println!("| Median (least, most) | Events/s, embedded | Events/s, Cassandra | CPU, embedded | Memory, embedded |");
+    println!("|---|---|---|---|---|");
+    for (name, rounds) in results {
+        println!("| {name} | {} |", ratios.map(|ratio| spread(rounds, 2, |round| ratio(round))).join(" | "));
+    }
+    let means = ratios.map(|ratio| {
+        let medians = results.iter().map(|(_, rounds)| quantile(rounds.iter().map(|round| ratio(round)), 0.5));
+        format!("{:.2}", medians.product::<f64>().powf(1.0 / results.len() as f64))
+    });
+    println!("| Geometric mean of the medians | {} |", means.join(" | "));
 }

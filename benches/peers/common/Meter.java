@@ -1,15 +1,32 @@
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.concurrent.atomic.LongAdder;
+import java.util.Locale;
 
-/** Times a job from its first record to its last view, so a peer's start-up and shutdown are not held against it. */
+/** Times a job from its first record to its last result, so a peer's start-up and shutdown are not held against it. */
 public final class Meter {
-    public interface Job {
-        /** Starts the job, and returns what stops it. */
-        AutoCloseable start(String broker, String topic, int workers) throws Exception;
+    /** The table is null for a job that has none. */
+    public record Task(String job, String broker, String topic, int workers, String table) {
+        public void requireAds() {
+            if (!job.equals("ads")) throw new IllegalArgumentException("this peer has only the job ads, not " + job);
+        }
     }
 
-    private static final LongAdder VIEWS = new LongAdder();
+    public interface Peer {
+        Running start(Task task) throws Exception;
+    }
+
+    public interface Running {
+        /** Returns once the job no longer uses the machine. */
+        void stop() throws Exception;
+
+        default boolean hasEnded() {
+            return false;
+        }
+    }
+
+    private static final long PATIENCE_NS = 600_000_000_000L;
     private static volatile long startWall, startCpu;
 
     public static void started() {
@@ -19,30 +36,31 @@ public final class Meter {
         }
     }
 
-    public static void counted(long views) {
-        VIEWS.add(views);
+    /** Arguments: JOB BROKER TOPIC EVENTS COUNT WORKERS [TABLE]. Makes a pass for each line of input, then exits. */
+    public static void run(String[] args, Peer peer) {
+        try {
+            var task = new Task(args[0], args[1], args[2], Integer.parseInt(args[5]), args.length > 6 ? args[6] : null);
+            var requests = new BufferedReader(new InputStreamReader(System.in));
+            while (requests.readLine() != null) pass(peer, task, Long.parseLong(args[3]), Long.parseLong(args[4]));
+            Runtime.getRuntime().halt(0);
+        } catch (Throwable error) {
+            // The peer's own threads would keep the JVM alive.
+            error.printStackTrace();
+            Runtime.getRuntime().halt(1);
+        }
     }
 
-    /** Arguments: BROKER TOPIC EVENTS VIEWS WORKERS PASSES. Every pass after the first has a warm JVM. */
-    @SuppressWarnings("try") // The running job is held only to be closed.
-    public static void run(String name, String[] args, Job job) throws Exception {
-        long events = Long.parseLong(args[2]), views = Long.parseLong(args[3]);
-        for (int pass = 1; pass <= Integer.parseInt(args[5]); pass++) {
-            VIEWS.reset();
-            startWall = 0;
-            try (AutoCloseable running = job.start(args[0], args[1], Integer.parseInt(args[4]))) {
-                long deadline = System.nanoTime() + 600_000_000_000L;
-                while (VIEWS.sum() < views && System.nanoTime() < deadline) Thread.sleep(5);
-                double wall = System.nanoTime() - startWall, cpu = cpu() - startCpu;
-                if (VIEWS.sum() != views) {
-                    System.err.println(name + " counted " + VIEWS.sum() + " views, not " + views);
-                    Runtime.getRuntime().halt(1);
-                }
-                System.out.printf("{\"peer\":\"%s\",\"pass\":%d,\"events_per_s\":%.0f,\"cpu_ns_per_event\":%.0f,\"peak_rss_mib\":%d}%n",
-                    name, pass, events / wall * 1e9, cpu / events, peakRssMib());
-            }
-        }
-        Runtime.getRuntime().halt(0);
+    private static void pass(Peer peer, Task task, long events, long count) throws Exception {
+        Digest.reset();
+        startWall = 0;
+        Running running = peer.start(task);
+        long began = System.nanoTime();
+        while (Digest.count() < count && !running.hasEnded() && System.nanoTime() - began < PATIENCE_NS) Thread.sleep(5);
+        double wall = System.nanoTime() - startWall, cpu = cpu() - startCpu;
+        running.stop();
+        System.out.println(String.format(Locale.ROOT,
+            "{\"events_per_s\":%.0f,\"cpu_ns_per_event\":%.0f,\"peak_rss_mib\":%d,\"digest\":%s}",
+            events / wall * 1e9, cpu / events, peakRssMib(), Digest.json()));
     }
 
     private static long cpu() {
