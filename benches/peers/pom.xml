@@ -1,7 +1,7 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>summerhouse</groupId><artifactId>peers</artifactId><version>0</version><packaging>pom</packaging>
-  <properties><flink>2.2.1</flink><streams>4.2.2</streams><storm>2.8.3</storm><zookeeper>3.9.3</zookeeper></properties>
+  <properties><flink>2.2.1</flink><streams>4.2.2</streams><storm>2.8.3</storm></properties>
   <!-- Each folder of sources has the profile of its name. -->
   <profiles>
     <profile>
@@ -38,8 +38,6 @@
         <dependency><groupId>org.apache.storm</groupId><artifactId>storm-server</artifactId><version>${storm}</version></dependency>
         <dependency><groupId>org.apache.storm</groupId><artifactId>storm-kafka-client</artifactId><version>${storm}</version></dependency>
         <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-clients</artifactId><version>3.9.2</version></dependency>
-        <dependency><groupId>org.apache.zookeeper</groupId><artifactId>zookeeper</artifactId><version>${zookeeper}</version>
-          <exclusions><exclusion><groupId>ch.qos.logback</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
         <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-api</artifactId><version>2.0.17</version></dependency>
       </dependencies>
     </profile>
@@ -47,6 +45,13 @@
     <profile>
       <id>compile-only</id>
       <dependencies>
+        <dependency><groupId>org.apache.flink</groupId><artifactId>flink-clients</artifactId><version>${flink}</version>
+          <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
+        <dependency><groupId>org.apache.flink</groupId><artifactId>flink-streaming-java</artifactId><version>${flink}</version>
+          <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
+        <dependency><groupId>org.apache.flink</groupId><artifactId>flink-runtime</artifactId><version>${flink}</version>
+          <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
+        <dependency><groupId>org.apache.flink</groupId><artifactId>flink-core</artifactId><version>${flink}</version></dependency>
         <dependency><groupId>org.apache.flink</groupId><artifactId>flink-table-api-java-bridge</artifactId><version>${flink}</version>
           <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
         <dependency><groupId>org.apache.flink</groupId><artifactId>flink-table-api-java</artifactId><version>${flink}</version>
@@ -61,7 +66,7 @@
           <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
         <dependency><groupId>org.apache.storm</groupId><artifactId>storm-kafka-client</artifactId><version>${storm}</version>
           <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
-        <dependency><groupId>org.apache.zookeeper</groupId><artifactId>zookeeper</artifactId><version>${zookeeper}</version>
+        <dependency><groupId>org.apache.storm</groupId><artifactId>storm-shaded-deps</artifactId><version>${storm}</version>
           <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
         <dependency><groupId>com.github.spotbugs</groupId><artifactId>spotbugs-annotations</artifactId><version>4.8.6</version></dependency>
       </dependencies>
