@@ -1,7 +1,9 @@
 //! The commands. Results go to standard output as JSON Lines, and all else to standard error.
 
 mod args;
+mod completions;
 mod generate;
+mod new;
 mod objects;
 mod offline;
 mod output;
@@ -19,6 +21,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches};
 
 use self::args::{Args, Command};
+use self::completions::Completions;
 use crate::deployment::Deployment;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
@@ -41,8 +44,12 @@ use crate::topology::Topology;
 /// ```
 #[track_caller]
 pub fn main(name: &str, build: impl for<'a> FnOnce(&Topology<'a>)) -> ExitCode {
+    obey(name, Plan::new(build))
+}
+
+/// Not generic, so that it is compiled once and not with each topology.
+fn obey(name: &str, plan: Result<Plan>) -> ExitCode {
     let args: Args = parse(Args::command().name(name.to_owned()).about(format!("The Summerhouse topology `{name}`")));
-    let plan = Plan::new(build);
     output::start_logging(&args.logs);
     finish(async { execute(name, plan?, args).await })
 }
@@ -95,11 +102,10 @@ async fn execute(name: &str, plan: Plan, args: Args) -> Result<()> {
         Command::Status { json: false } => output::print(status::describe(&deployment()?.status().await?)).await,
         Command::DeadLetters(letters) => letters.execute(&deployment()?).await,
         Command::Forget { store, keys } => repair::forget(&deployment()?, store, keys).await,
-        Command::DeleteStore { store } => {
-            deployment()?.delete_store(store).await.map(|()| output::say(format_args!("deleted store `{store}`")))
-        }
+        Command::DeleteStore { store } => repair::delete_store(&plan, args.settings(name, &plan)?, store).await,
         Command::Offline(offline) => offline.execute(&deployment()?).await,
         Command::Serve(serve) => serve.execute(deployment()?).await,
+        Command::Completions(completions) => completions.print(Args::command()).await,
         Command::Plan(show) => show.execute(&plan, deployment).await,
     }
 }
