@@ -195,9 +195,9 @@ fn generated_bids_favour_hot_auctions() {
         price: u64,
         date_time: i64,
     }
-    let lines = generated("bids --events 4600 --from 5000 --per-second 1000");
+    let lines = generated("bids --events 4600 --from 50000 --per-second 1000");
     let bids: Vec<Bid> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(bids.iter().map(|bid| bid.date_time).eq(5000..9600));
+    assert!(bids.iter().map(|bid| bid.date_time).eq(50_000..54_600));
     assert!((1290..1300).contains(&bids.iter().map(|bid| bid.auction).max().unwrap()));
     assert!((2200..2550).contains(&bids.iter().filter(|bid| bid.auction % 100 == 0).count()));
     assert!((1400..1700).contains(&bids.iter().filter(|bid| bid.price < 10_000).count()));
