@@ -69,23 +69,25 @@ pub(crate) fn by_snapshot_size(rig: &Rig) {
 pub(crate) fn merged_get(rig: &Rig) {
     const KEYS: u64 = 100;
     const READS: u64 = 3000;
+    const LONGEST: u64 = 10_000;
     let (store, runtime) =
         (rig.cassandra(), tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
     let prepare = |batches: u64| {
         let file = rig.folder.path().join(fresh_name());
         let job = Program::new(env!("CARGO_BIN_EXE_wikipedia"), &store, file.to_str().unwrap());
-        for first in (0..batches).step_by(500) {
+        // Both end at one hour, since where the online batches lie decides how many partitions a read takes.
+        for first in (LONGEST - batches..LONGEST).step_by(500) {
             append_edits(
                 &file,
-                (first..batches.min(first + 500)).flat_map(|hour| (0..KEYS).map(move |page| (hour, page))),
+                (first..LONGEST.min(first + 500)).flat_map(|hour| (0..KEYS).map(move |page| (hour, page))),
             );
             job.time(&["run", "--until-end"]);
         }
         // So that the shorter history has a snapshot to merge too.
-        job.time(&["offline", "--until", "3600000"]);
+        job.time(&["offline", "--until", &((LONGEST - batches + 1) * 3_600_000).to_string()]);
         (batches, runtime.block_on(Client::<String, u64>::connect(&store, &job.name, "pages")).unwrap(), Vec::new())
     };
-    let mut cases = [50, 10_000].map(prepare);
+    let mut cases = [50, LONGEST].map(prepare);
     for read in 0..2 * READS {
         for (batches, client, times) in &mut cases {
             let began = Instant::now();
