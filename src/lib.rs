@@ -99,6 +99,7 @@ fn fresh_id() -> i64 {
 /// The examples in the README and the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/tutorial.md")]
 #[doc = include_str!("../docs/topologies.md")]
 #[doc = include_str!("../docs/reading.md")]
 #[doc = include_str!("../docs/beams.md")]

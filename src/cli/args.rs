@@ -9,6 +9,7 @@ use clap::{Parser, Subcommand};
 
 use super::offline::OfflineArgs;
 use super::serve::ServeArgs;
+use super::variables;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::settings::{Bindings, Cluster, Settings, parse_size};
@@ -198,16 +199,17 @@ impl Args {
         if let Some(path) = &places.config {
             settings.read_file(path)?;
         }
-        settings.spouts.overlay(from_environment("SPOUT", plan.spouts.iter().map(|spout| spout.name.as_str()))?);
-        settings.stores.overlay(from_environment("STORE", plan.stores.iter().map(|store| store.name.as_str()))?);
+        let [spouts, stores, beams, tables] = variables::bindings(plan);
+        settings.spouts.overlay(spouts?);
+        settings.stores.overlay(stores?);
         settings.spouts.overlay(from_flags("--spout", &places.spouts)?);
         settings.stores.overlay(from_flags("--store", &places.stores)?);
-        settings.beams.overlay(from_environment("BEAM", plan.beams.iter().map(|beam| beam.name.as_str()))?);
+        settings.beams.overlay(beams?);
         settings.beams.overlay(from_flags("--beam", &places.beams)?);
         settings.ledger = places.ledger.as_deref().map(str::parse).transpose()?.or(settings.ledger);
         settings.schema_registry =
             places.schema_registry.as_deref().map(str::parse).transpose()?.or(settings.schema_registry);
-        settings.tables.overlay(from_environment("TABLE", plan.tables())?);
+        settings.tables.overlay(tables?);
         settings.tables.overlay(from_flags("--table", &places.tables)?);
         settings.deployment = places.deployment.clone().unwrap_or(settings.deployment);
         settings.connect_timeout = places.connect_timeout.unwrap_or(settings.connect_timeout);
@@ -219,7 +221,7 @@ impl Args {
             settings.keep_batches = run.keep_batches.unwrap_or(settings.keep_batches);
         }
         if let Command::Run(Run { effort, .. }) | Command::Offline(OfflineArgs { effort, .. }) = &self.command {
-            let secret = std::env::var("SUMMERHOUSE_CLUSTER_SECRET").unwrap_or_default();
+            let secret = std::env::var(variables::CLUSTER_SECRET).unwrap_or_default();
             settings.cluster = effort
                 .cluster
                 .as_ref()
@@ -241,19 +243,6 @@ pub(super) fn from_flags(flag: &str, given: &[String]) -> Result<Bindings> {
         if let Some(first) = bindings.bind(binding)? {
             let hint = "give each NAME=URL once, and use a folder or a quoted glob for several files";
             return Err(Error::Usage(format!("{flag} binds one name both to {first} and to another place; {hint}")));
-        }
-    }
-    Ok(bindings)
-}
-
-/// `SUMMERHOUSE_KIND` is like the flag, and `SUMMERHOUSE_KIND_NAME` binds one name.
-fn from_environment<'n>(kind: &str, names: impl Iterator<Item = &'n str>) -> Result<Bindings> {
-    let variable = |name: String| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let mut bindings = Bindings::default();
-    variable(format!("SUMMERHOUSE_{kind}")).map(|binding| bindings.bind(&binding)).transpose()?;
-    for name in names {
-        if let Some(url) = variable(format!("SUMMERHOUSE_{kind}_{}", name.to_uppercase().replace('-', "_"))) {
-            bindings.named.insert(name.into(), url.parse()?);
         }
     }
     Ok(bindings)

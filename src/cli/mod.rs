@@ -13,6 +13,7 @@ mod run;
 mod serve;
 mod status;
 mod tools;
+mod variables;
 
 pub use tools::tools;
 
@@ -28,7 +29,8 @@ use crate::plan::Plan;
 use crate::topology::Topology;
 
 /// Makes a topology a program, with the commands `run`, `offline`, `get`, `dump`, `serve`,
-/// `status`, `dead-letters`, `forget`, `delete-store` and `plan`. `name` is the default name of its deployment.
+/// `status`, `dead-letters`, `forget`, `delete-store`, `plan` and `completions`. `name` is the
+/// default name of its deployment.
 ///
 /// ```no_run
 /// use summerhouse::{Batcher, text};
@@ -78,14 +80,18 @@ fn finish(command: impl Future<Output = Result<()>>) -> ExitCode {
         outcome
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    output::say(format_args!("error: {error}"));
+    let advice = if matches!(error, Error::Unavailable { .. }) { ". Check its address, and that it is up" } else { "" };
+    output::say(format_args!("error: {error}{advice}"));
     ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
 }
 
 async fn execute(name: &str, plan: Plan, args: Args) -> Result<()> {
     let deployment = || Deployment::new(plan.clone(), args.settings(name, &plan)?);
     match &args.command {
-        Command::Run(run) => run::run(deployment()?.into(), &run.watch).await,
+        Command::Run(run) => {
+            variables::warn_of_unknown(&Args::command(), &plan);
+            run::run(deployment()?.into(), &run.watch).await
+        }
         Command::Get { store, key, from, to } => {
             let rows = deployment()?.get(store, key, args::windows(*from, *to)?).await?;
             if rows.is_empty() {

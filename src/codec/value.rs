@@ -10,6 +10,11 @@ use crate::error::{Error, Result};
 use crate::time::BatchId;
 
 /// What a store can sum and keep. Every owned [`Semigroup`] that serde can write and read is one.
+#[diagnostic::on_unimplemented(
+    message = "a store cannot sum `{Self}`",
+    note = "sum numbers, the types of `summerhouse::algebra`, or tuples, `Option`s or maps of them; borrowed text must become a `String`",
+    note = "for a struct of those, write `summerhouse::semigroup! {{ #[derive(Serialize, Deserialize)] struct … }}`"
+)]
 pub trait Value: Semigroup + Serialize + DeserializeOwned + 'static {}
 
 impl<V: Semigroup + Serialize + DeserializeOwned + 'static> Value for V {}

@@ -7,7 +7,7 @@ mod place;
 pub use cluster::Cluster;
 pub(crate) use file::read_text;
 pub use place::{Options, Own, Place, Remote};
-pub(crate) use place::{read_secret, take_flag, take_login};
+pub(crate) use place::{read_secret, take_brokers, take_flag, take_login};
 
 use std::collections::BTreeMap;
 use std::num::NonZero;

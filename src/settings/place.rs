@@ -12,6 +12,8 @@ use percent_encoding::percent_decode_str;
 
 use crate::error::{Error, Result};
 
+const KAFKA_PORT: u16 = 9092;
+
 /// A client's settings. The values may be secrets, so they are never shown.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Options(BTreeMap<String, String>);
@@ -124,7 +126,7 @@ impl FromStr for Place {
             )),
             None => Ok(Self::Path(text.into())),
             Some(("file", path)) => Ok(Self::Path(decode(path).into())),
-            Some(("kafka", rest)) => Remote::parse(rest, 9092, "kafka://HOST:PORT/TOPIC").map(Self::Kafka),
+            Some(("kafka", rest)) => Remote::parse(rest, KAFKA_PORT, "kafka://HOST:PORT/TOPIC").map(Self::Kafka),
             Some(("cassandra", rest)) => {
                 Remote::parse(rest, 9042, "cassandra://HOST:PORT/KEYSPACE").map(Self::Cassandra)
             }
@@ -188,16 +190,25 @@ impl Remote {
         if name.is_empty() || name.contains(['/', '&', '=', ';']) {
             return Err(wrong("needs one name after its host"));
         }
-        let with_port = |host: &str| match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {
-            _ if host.is_empty() || host.starts_with(':') => Err(wrong("has no host")),
-            Some((_, port)) if port.parse::<u16>().is_err() => {
-                Err(wrong("has a port that is not a number up to 65535"))
-            }
-            Some(_) => Ok(host.to_owned()),
-            None => Ok(format!("{host}:{default_port}")),
-        };
-        Ok(Self { hosts: hosts.concat().split(',').map(with_port).collect::<Result<_>>()?, name, options })
+        Ok(Self { hosts: with_ports(&hosts.concat(), default_port).map_err(wrong)?, name, options })
     }
+}
+
+/// Splits `HOST[:PORT],…`, and gives each host a port.
+fn with_ports(hosts: &str, default_port: u16) -> Result<Vec<String>, &'static str> {
+    let with_port = |host: &str| match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {
+        _ if host.is_empty() || host.starts_with(':') => Err("has no host"),
+        Some((_, port)) if port.parse::<u16>().is_err() => Err("has a port that is not a number up to 65535"),
+        Some(_) => Ok(host.to_owned()),
+        None => Ok(format!("{host}:{default_port}")),
+    };
+    hosts.split(',').map(with_port).collect()
+}
+
+/// Takes an option that lists Kafka brokers out of a place's options. Each gets a port, which Java's clients need.
+pub(crate) fn take_brokers(options: &mut BTreeMap<String, String>, name: &str) -> Result<Option<String>, String> {
+    let brokers = options.remove(name).map(|hosts| with_ports(&hosts, KAFKA_PORT)).transpose();
+    Ok(brokers.map_err(|problem| format!("`{name}` {problem}"))?.map(|hosts| hosts.join(",")))
 }
 
 fn malformed(problem: &str, form: &str) -> Error {

@@ -5,6 +5,10 @@ use serde::Serialize;
 use crate::time::Time;
 
 /// What [`Summed::top`](super::Summed::top) ranks by: a number, a string, a time or a tuple of them.
+#[diagnostic::on_unimplemented(
+    message = "a view cannot rank by `{Self}`",
+    note = "return `(group, item, score)`, where the score is a number, a string, a `Time` or a tuple of them"
+)]
 pub trait Score: Serialize {
     /// Integers and strings that sort as the score does. `None`, as for NaN, leaves the item out.
     fn order(&self) -> Option<impl Serialize>;

@@ -11,7 +11,7 @@ struct Visit<'a> {
     time: Time,
 }
 
-fn topology(t: &Topology<'_>) {
+pub(crate) fn topology(t: &Topology<'_>) {
     t.spout("visits", json(|visit: &Visit| visit.time))
         .map(|visit| visit.page)
         .window(Tumbling::minutes(1))

@@ -9,7 +9,7 @@ mod campaigns;
 #[path = "../../topologies/homeruns.rs"]
 mod homeruns;
 #[path = "../../templates/src/main.rs"]
-mod template;
+pub(crate) mod template;
 #[path = "../../topologies/wikipedia.rs"]
 mod wikipedia;
 #[path = "../../topologies/wordcount.rs"]

@@ -126,7 +126,7 @@ fn each_mistake_gets_one_clear_line() {
         ("run --spout kafka://CLOSED/t?sasl.pasword=hunter2", "sasl.pasword"),
         ("run --spout kafka://CLOSED/t?sasl.password=env:UNSET_HERE", "UNSET_HERE, which is not set"),
         ("run --spout kafka://CLOSED/t?isolation.level=read_uncommitted", "is always `read_committed`"),
-        ("run --spout kafka://CLOSED/t?sasl.password=hunter2 --connect-timeout 1s", "Connection refused"),
+        ("run --spout kafka://CLOSED/t?sasl.password=hunter2 --connect-timeout 1s", "Connection refused. Check its address"),
         (
             "run --spout input --store cassandra://CLOSED/k?username=u&password=hunter2 --connect-timeout 1s",
             "Connection refused",
@@ -148,6 +148,26 @@ fn each_mistake_gets_one_clear_line() {
         assert!(!outcome.err.contains("hunter2"), "{}", outcome.err);
     }
     assert!(!site.path("data").exists(), "a mistaken command left a store behind");
+}
+
+#[test]
+fn a_misspelt_variable_is_pointed_out() {
+    let site = Site::embedded();
+    site.append("in", "word\n");
+    let mut run = site.command("wordcount", &["run", "--until-end"]);
+    run.envs([("SUMMERHOUSE_SPOUT_LINES", "input"), ("SUMMERHOUSE_WORKERS", "1"), ("SUMMERHOUSE_LOG_LEVEL", "warn")]);
+    let said = Outcome::of(run.envs([("SUMMERHOUSE_STROE", "hunter2"), ("SUMMERHOUSE_STORE_COUNT", "x")])).ok().err;
+    assert_says(&said, "SUMMERHOUSE_STROE is no setting");
+    assert_says(&said, "SUMMERHOUSE_STORE_COUNT is no setting");
+    assert!(said.matches("is no setting").count() == 2 && !said.contains("hunter2"), "{said}");
+}
+
+#[test]
+#[ignore = "needs the servers: run scripts/test"]
+fn another_servers_port_is_suspected() {
+    let spout = format!("kafka://{}:9042/t", crate::support::host());
+    let args = ["run", "--spout", &spout, "--connect-timeout", "2s"];
+    Site::embedded().call("wordcount", &args).fails("the port or `security.protocol` may be wrong");
 }
 
 #[test]

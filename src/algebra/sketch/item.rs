@@ -6,6 +6,10 @@ use std::borrow::Cow;
 ///
 /// Text is its UTF-8. Integers of all widths are 64 bits wide, so `7u8` and `7i64` are one item,
 /// and `"7"` is another.
+#[diagnostic::on_unimplemented(
+    message = "a sketch cannot count `{Self}`",
+    note = "give it text, bytes, an integer or an `Option` of one, such as an id or `to_string()`"
+)]
 pub trait Item {
     /// The bytes that identify it, or `None` if there is nothing to count.
     fn identity(&self) -> Option<impl AsRef<[u8]>>;

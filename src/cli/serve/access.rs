@@ -33,7 +33,7 @@ impl Gate {
             Some(path) => {
                 Some(read_secret(path).map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?)
             }
-            None => std::env::var("SUMMERHOUSE_TOKEN").ok(),
+            None => std::env::var(crate::cli::variables::TOKEN).ok(),
         };
         match token.as_deref().map(str::trim) {
             Some("") => Err(Error::Usage("the token is empty".into())),

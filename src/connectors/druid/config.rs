@@ -9,7 +9,7 @@ use super::overlord::Overlord;
 use crate::connectors::kafka::{Cluster, Topics};
 use crate::error::{Error, Result};
 use crate::plan::Binding;
-use crate::settings::{Options, Remote, take_flag};
+use crate::settings::{Options, Remote, take_brokers, take_flag};
 
 const OPTIONS: &str = "kafka, topic, druid-kafka, kafka.PROPERTY, druid-kafka.PROPERTY, username, password, tls, tls.ca, \
                        staging and reset-offsets";
@@ -34,12 +34,12 @@ impl Config {
         let place = format!("druid://{remote}");
         let wrong = |problem: String| Error::Usage(format!("{place}: {problem}"));
         let mut options = remote.options.resolve(&binding.settings.druid)?;
-        let brokers = options
-            .remove("kafka")
+        let brokers = take_brokers(&mut options, "kafka")
+            .map_err(wrong)?
             .ok_or_else(|| wrong("rows reach Druid through Kafka; add ?kafka=HOST:PORT".into()))?;
         let topic = options.remove("topic").unwrap_or_else(|| format!("druid.{}", remote.name));
         let consumer = consumer(
-            options.remove("druid-kafka").unwrap_or(brokers.clone()),
+            take_brokers(&mut options, "druid-kafka").map_err(wrong)?.unwrap_or(brokers.clone()),
             take_prefixed(&mut options, "druid-kafka."),
         );
         let mut properties = Options::default().resolve(&binding.settings.kafka)?;

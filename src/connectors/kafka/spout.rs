@@ -47,7 +47,7 @@ impl KafkaSpout {
     }
 
     fn describe(&self, topic: &str) -> Result<native::Topic> {
-        let missing = || Error::refused(&self.cluster, format!("there is no topic `{topic}`"));
+        let missing = || Error::refused(&self.cluster, format!("there is no topic `{topic}`; create it, or check its name"));
         admin::describe(&self.cluster, &self.control, topic)?.ok_or_else(missing)
     }
 

@@ -1,6 +1,6 @@
 //! The bundled programs, as processes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
@@ -9,7 +9,20 @@ use nix::unistd::Pid;
 use super::{Site, eventually, fresh_name};
 
 pub(crate) fn program(name: &str) -> Command {
-    Command::new(std::path::Path::new(env!("CARGO_BIN_EXE_summerhouse")).with_file_name(name))
+    without_settings(Command::new(programs().join(name)))
+}
+
+/// The folder of the bundled programs.
+pub(crate) fn programs() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_summerhouse")).parent().unwrap()
+}
+
+/// Keeps the suite's own variables from a program.
+pub(crate) fn without_settings(mut command: Command) -> Command {
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("SUMMERHOUSE_")) {
+        command.env_remove(name);
+    }
+    command
 }
 
 /// Has the servers script start, stop or kill something on `host`.
