@@ -18,7 +18,7 @@ pub enum Error {
     Usage(String),
 
     /// A server did not answer. This is the only error that a retry can cure.
-    #[error("{place} is not answering: {cause}")]
+    #[error("{place} is not answering (check its address, and that it is up): {cause}")]
     Unavailable {
         /// The server.
         place: String,

@@ -80,8 +80,7 @@ fn finish(command: impl Future<Output = Result<()>>) -> ExitCode {
         outcome
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    let advice = if matches!(error, Error::Unavailable { .. }) { ". Check its address, and that it is up" } else { "" };
-    output::say(format_args!("error: {error}{advice}"));
+    output::say(format_args!("error: {error}"));
     ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
 }
 

@@ -126,7 +126,8 @@ fn each_mistake_gets_one_clear_line() {
         ("run --spout kafka://CLOSED/t?sasl.pasword=hunter2", "sasl.pasword"),
         ("run --spout kafka://CLOSED/t?sasl.password=env:UNSET_HERE", "UNSET_HERE, which is not set"),
         ("run --spout kafka://CLOSED/t?isolation.level=read_uncommitted", "is always `read_committed`"),
-        ("run --spout kafka://CLOSED/t?sasl.password=hunter2 --connect-timeout 1s", "Connection refused. Check its address"),
+        ("run --spout kafka://CLOSED/t?sasl.password=hunter2 --connect-timeout 1s", "Connection refused"),
+        ("run --spout kafka://CLOSED/t --connect-timeout 100ms", "check its address"),
         (
             "run --spout input --store cassandra://CLOSED/k?username=u&password=hunter2 --connect-timeout 1s",
             "Connection refused",

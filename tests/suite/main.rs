@@ -28,6 +28,7 @@ mod interleaving;
 mod kafka;
 mod laws;
 mod layers;
+mod licences;
 mod lookups;
 mod manifests;
 mod namespaces;
