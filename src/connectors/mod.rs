@@ -139,5 +139,7 @@ impl Place {
 }
 
 pub(crate) fn never_run(deployment: &str, place: impl std::fmt::Display) -> Error {
-    Error::NotFound(format!("{place} holds no deployment `{deployment}`; `run` it first, or check --store and --deployment"))
+    Error::NotFound(format!(
+        "{place} holds no deployment `{deployment}`; `run` it first, or check --store and --deployment"
+    ))
 }

@@ -116,9 +116,10 @@ impl Listener {
         match complaint {
             Some((code, reason, _)) if is_refusal(code, &reason) => Error::refused(&self.place, reason),
             // librdkafka takes another protocol's first bytes for a size.
-            Some((_, reason, _)) if reason.contains("Invalid response size") => {
-                Error::unavailable(&self.place, format!("its answer is not Kafka's, so the port or `security.protocol` may be wrong ({reason})"))
-            }
+            Some((_, reason, _)) if reason.contains("Invalid response size") => Error::unavailable(
+                &self.place,
+                format!("its answer is not Kafka's, so the port or `security.protocol` may be wrong ({reason})"),
+            ),
             Some((_, reason, _)) => Error::unavailable(&self.place, reason),
             None => Error::unavailable(&self.place, cause),
         }

@@ -47,7 +47,8 @@ impl KafkaSpout {
     }
 
     fn describe(&self, topic: &str) -> Result<native::Topic> {
-        let missing = || Error::refused(&self.cluster, format!("there is no topic `{topic}`; create it, or check its name"));
+        let missing =
+            || Error::refused(&self.cluster, format!("there is no topic `{topic}`; create it, or check its name"));
         admin::describe(&self.cluster, &self.control, topic)?.ok_or_else(missing)
     }
 
