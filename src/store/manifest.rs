@@ -52,7 +52,7 @@ pub(crate) struct Snapshot {
     pub id: i64,
     /// Counts the publications.
     pub sequence: u64,
-    /// The id of the last attempt that recomputed totals, which a fold does not, or else 0.
+    /// The id of the last attempt that may have changed totals, or else 0.
     pub lineage: i64,
     /// The panes before this one have expired.
     pub horizon: i64,

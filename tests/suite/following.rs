@@ -217,3 +217,26 @@ fn times_and_floats_rank_by_their_value_and_nan_does_not_rank() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_offline_run_has_a_view_loaded_again_only_if_it_changes_a_total() -> Result<()> {
+    static RANKED: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+    let ranked = |more| RANKED.fetch_add(more, std::sync::atomic::Ordering::SeqCst);
+    let scaled = |scale: i64| {
+        move |t: &Topology<'_>| {
+            let sums =
+                amounts(t).map_values(move |amount| amount * scale).sum_by_key(t.store("sums", Batcher::seconds(1)));
+            sums.top(1, move |key, sum| (ranked(1), (0, key, sum)).1, t.view("best"));
+        }
+    };
+    let mut harness = Harness::new(scaled(1))?;
+    for (second, scale, loads) in [(0, 1, false), (2, 1, false), (4, 10, true)] {
+        harness.feed("events", events(&[("a", 1, second * 1000), ("b", 0, second * 1000 + 1000)]))?;
+        harness.redeploy(scaled(scale))?;
+        harness.run()?;
+        let before = ranked(0);
+        assert_eq!((harness.offline(Method::Recompute)?.len(), ranked(0) > before), (1, loads));
+    }
+    assert_eq!(harness.get("best", "0")?, json!([{"key": "a", "value": 12}]));
+    Ok(())
+}

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::range::Range;
-use super::{Covered, Site};
+use super::{Covered, Site, compare};
 use crate::codec::Cells;
 use crate::error::{Error, Result};
 use crate::ledger::{DeadLetter, LetterId, Letters};
@@ -119,16 +119,27 @@ impl<'a> Attempt<'a> {
         Covered { new_dead_letters: self.letters.load(Relaxed), ..self.range.describe(self.site.plan) }
     }
 
+    /// Whether no total changes. Followers then need not read the whole store again.
+    async fn keeps_totals(&self) -> bool {
+        let is_worth_asking = self.site.plan.is_followed(self.range.store) && !self.plan().schema.from_history;
+        match self.mode {
+            Mode::Fold => true,
+            Mode::Recompute if is_worth_asking => compare::confirms_cells(self).await.unwrap_or(false),
+            _ => false,
+        }
+    }
+
     /// Publishes, then drops the covered batches. `None` if another attempt was published first.
     pub(super) async fn publish(&self) -> Result<Option<Covered>> {
         let (Range { manifest: before, to, marks, .. }, table) = (&self.range, self.table);
+        let keeps_totals = self.keeps_totals().await;
         let continued = before.snapshot.as_ref().filter(|_| self.mode != Mode::Rebuild);
         let mut letters = continued.map(|snapshot| snapshot.letters.clone()).unwrap_or_default();
         letters.extend((self.letters.load(Relaxed) > 0).then_some(table.id));
         let snapshot = Snapshot {
             id: table.id,
             sequence: before.snapshot.as_ref().map_or(0, |snapshot| snapshot.sequence) + 1,
-            lineage: if self.mode == Mode::Fold { continued.map_or(0, |snapshot| snapshot.lineage) } else { table.id },
+            lineage: if keeps_totals { continued.map_or(0, |snapshot| snapshot.lineage) } else { table.id },
             horizon: if let Mode::Rewrite { horizon } = self.mode { horizon } else { before.horizon() },
             frontier: *to,
             first: self.first.get().copied().or(continued.and_then(|snapshot| snapshot.first)),
@@ -157,7 +168,7 @@ impl<'a> Attempt<'a> {
         let manifest = Manifest::update(self.place(), &self.plan().name, publish).await?;
         let won = manifest.snapshot.as_ref().is_some_and(|published| published.id == table.id);
         settle(self.site, self.range.store, manifest).await?;
-        Ok(won.then(|| self.describe()))
+        Ok(won.then(|| Covered { keeps_totals, ..self.describe() }))
     }
 
     /// Gives up, and says whether the attempt could still have been published.

@@ -1,12 +1,15 @@
-//! How a rebuild would change a store.
+//! How an attempt would change a store.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 
 use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::attempt::Attempt;
-use super::{Change, Changes};
+use super::{Change, Changes, fold};
 use crate::client::View;
+use crate::codec::Cells;
 use crate::error::{Error, Result};
 use crate::retry;
 use crate::store::Bookmark;
@@ -46,4 +49,24 @@ pub(super) async fn changes(attempt: &Attempt<'_>) -> Result<Changes> {
         }
     }
     Ok(changes)
+}
+
+/// Whether a recomputation has made just what the cells that it replaces add up to. It reads only those keys.
+pub(super) async fn confirms_cells(attempt: &Attempt<'_>) -> Result<bool> {
+    let fingerprint = |totals: &Cells| {
+        totals.iter().try_fold(0u128, |sum, total| {
+            Ok::<_, Error>(sum.wrapping_add(xxh3_128(Cells::from_iter([total?]).bytes())))
+        })
+    };
+    let mut balance = 0u128;
+    fold::each_folded(attempt, |totals| ready(fingerprint(&totals).map(|sum| balance = balance.wrapping_add(sum))))
+        .await?;
+    let (horizon, summation) = (attempt.range.manifest.horizon(), attempt.plan().summation());
+    let (made, mut next) =
+        (View { online: None, base: Some(attempt.table), overlay: None, horizon }, Some(Bookmark::default()));
+    while let Some(after) = next {
+        let page = retry::forever(|| made.page(attempt.place(), &summation, &after)).await?;
+        (balance, next) = (balance.wrapping_sub(fingerprint(&page.cells)?), page.through);
+    }
+    Ok(balance == 0)
 }

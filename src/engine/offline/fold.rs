@@ -17,6 +17,14 @@ use crate::time::{BatchId, Frontier};
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) async fn fold(attempt: &Attempt<'_>) -> Result<()> {
+    each_folded(attempt, |totals| attempt.write(Arc::new([totals]))).await
+}
+
+/// Hands `each` the totals that the range's cells change, a page at a time.
+pub(super) async fn each_folded<F: Future<Output = Result<()>>>(
+    attempt: &Attempt<'_>,
+    mut each: impl FnMut(Cells) -> F,
+) -> Result<()> {
     let (Range { manifest, from, to, .. }, plan, place) = (&attempt.range, attempt.plan(), attempt.place());
     let view =
         View { online: Some((manifest.online, *from..*to)), base: None, overlay: None, horizon: manifest.horizon() };
@@ -30,7 +38,7 @@ pub(super) async fn fold(attempt: &Attempt<'_>) -> Result<()> {
             let earlier = retry::forever(|| place.load(snapshot.base, Arc::clone(&wanted))).await?;
             totals = summation.merge(Cells::unpack([&earlier, &totals])?)?;
         }
-        attempt.write(Arc::new([totals])).await?;
+        each(totals).await?;
         next = page.through;
     }
     Ok(())

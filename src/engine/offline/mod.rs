@@ -100,7 +100,7 @@ async fn cover_all(site: &Site<'_>, request: &Offline, mut stores: Vec<usize>) -
         }
     }
     let is_viewed = |done: &Covered| plan.store(&done.store).is_ok_and(|store| plan.is_viewed(store));
-    if !request.dry_run && request.method != Method::Fold && covered.iter().any(is_viewed) {
+    if !request.dry_run && covered.iter().filter(|done| !done.keeps_totals).any(is_viewed) {
         // A run that is alive does this by itself.
         site.as_owner(Chore::RefreshViews).await?;
     }

@@ -116,6 +116,7 @@ impl Range {
             records: self.records(),
             new_dead_letters: 0,
             changes: None,
+            keeps_totals: false,
         }
     }
 }

@@ -119,6 +119,9 @@ pub struct Covered {
     /// In a dry run of a rebuild, how the totals would change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,
+    /// Whether it is known that no total has changed.
+    #[serde(skip)]
+    pub(super) keeps_totals: bool,
 }
 
 /// How a rebuild would change a store.
