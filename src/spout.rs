@@ -130,10 +130,19 @@ impl TryFrom<String> for Start {
 pub enum Pace {
     /// Records are waiting, or may be.
     Behind,
+    /// A few records are waiting, or some that cannot be read yet. The partition keeps its own clock,
+    /// but epochs do not stretch for it.
+    Trailing,
     /// The reader has seen the present end.
     CaughtUp,
     /// The reader has reached the end that it was given, or the input has ended for good.
     Finished,
+}
+
+impl Pace {
+    pub(crate) fn has_backlog(self) -> bool {
+        matches!(self, Self::Behind | Self::Trailing)
+    }
 }
 
 /// A source of partitioned records. Its methods may block.

@@ -108,7 +108,7 @@ impl Keeper<'_> {
             let busy = self.poll(&mut *reader, &slots)?;
             let is_loaded = |(slot, first): (usize, &Partition)| match (reader.position(slot), first.end) {
                 ((partition, _), Some(end)) => partition.offset >= end,
-                ((_, pace), None) => pace != Pace::Behind,
+                ((_, pace), None) => !pace.has_backlog(),
             };
             if slots.iter().enumerate().all(is_loaded) {
                 self.publish(false)?;

@@ -1,6 +1,6 @@
 //! Creating topics.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -11,18 +11,26 @@ use super::{Cluster, Listener, spout};
 use crate::error::{Error, Result};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// For a request that must first connect. With TLS and SASL that takes some eight round trips for each broker.
+pub(super) const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a broker says of `topic`, or `None` if there is none.
 pub(super) fn describe(cluster: &Cluster, control: &BaseConsumer<Listener>, topic: &str) -> Result<Option<Topic>> {
-    match native::describe(control, topic, REQUEST_TIMEOUT) {
-        Ok(topic) => Ok(Some(topic)),
-        Err(Code::UnknownTopicOrPartition) => Ok(None),
-        Err(code @ (Code::InvalidTopic | Code::TopicAuthorizationFailed)) => {
-            Err(Error::refused(cluster, format!("topic `{topic}`: {code}")))
-        }
-        Err(code) => {
-            spout::hear(control);
-            Err(control.context().explain(code))
+    let began = Instant::now();
+    loop {
+        let code = match native::describe(control.client(), topic, REQUEST_TIMEOUT) {
+            Ok(topic) => return Ok(Some(topic)),
+            Err(Code::UnknownTopicOrPartition) => return Ok(None),
+            Err(code @ (Code::InvalidTopic | Code::TopicAuthorizationFailed)) => {
+                return Err(Error::refused(cluster, format!("topic `{topic}`: {code}")));
+            }
+            Err(code) => code,
+        };
+        spout::hear(control);
+        // A connection that has not failed may still be under way.
+        let is_slow = code == Code::OperationTimedOut && !control.context().has_complained();
+        if !is_slow || began.elapsed() >= FIRST_REQUEST_TIMEOUT {
+            return Err(control.context().explain(code));
         }
     }
 }
@@ -37,7 +45,7 @@ pub(super) fn ensure(cluster: &Cluster, name: &str, partitions: Option<u16>, con
     }
     let admin: AdminClient<Listener> = cluster.client(&[], &[])?;
     let options =
-        AdminOptions::new().request_timeout(Some(5 * REQUEST_TIMEOUT)).operation_timeout(Some(2 * REQUEST_TIMEOUT));
+        AdminOptions::new().request_timeout(Some(FIRST_REQUEST_TIMEOUT)).operation_timeout(Some(2 * REQUEST_TIMEOUT));
     let new = NewTopic::new(name, partitions.map_or(-1, i32::from), TopicReplication::Fixed(-1));
     let runtime = tokio::runtime::Handle::current();
     let outcomes = match found {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -12,7 +13,7 @@ use rdkafka::message::Header;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::marker::{self, Marker};
-use super::{Cluster, Listener, admin};
+use super::{Cluster, Listener, admin, native};
 use crate::beam::{Beam, Message, Messages, Receipt};
 use crate::codec::stored;
 use crate::error::{Error, Result};
@@ -22,11 +23,17 @@ use crate::settings::Remote;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
+/// librdkafka's default, which fits a topic's default `max.message.bytes`.
+const BATCH_BYTES: usize = 1_000_000;
+const LEAST_BATCH_BYTES: usize = 1000;
+
 const DEFAULTS: &[(&str, &str)] = &[
     // librdkafka's own default is CRC32, which puts a key where no Java producer would.
     ("partitioner", "murmur2_random"),
     ("compression.type", "lz4"),
     ("linger.ms", "2"),
+    // A broker would make a deleted topic of markers anew, without compaction.
+    ("allow.auto.create.topics", "false"),
     ("queue.buffering.max.kbytes", "65536"),
     ("retry.backoff.ms", "20"),
     ("reconnect.backoff.max.ms", "2000"),
@@ -40,12 +47,13 @@ pub(crate) struct Topics {
     partitions: Option<u16>,
     /// Also the transactional id.
     markers: String,
+    batch_bytes: Arc<AtomicUsize>,
 }
 
 impl Topics {
     pub(crate) fn new(cluster: Cluster, topic: &str, partitions: Option<u16>, binding: &Binding<'_>) -> Self {
         let markers = format!("{topic}.summerhouse.{}.{}", binding.settings.deployment, binding.name);
-        Self { cluster, topic: topic.into(), partitions, markers }
+        Self { cluster, topic: topic.into(), partitions, markers, batch_bytes: Arc::new(BATCH_BYTES.into()) }
     }
 
     /// Runs `work` off the async threads.
@@ -78,7 +86,9 @@ impl Topics {
         let partitions =
             admin::describe(&self.cluster, &client, &self.topic)?.map_or(0, |topic| topic.partitions as i32);
         let top = |partition| {
-            client.fetch_watermarks(&self.topic, partition, admin::REQUEST_TIMEOUT).map(|(_, end)| (partition, end))
+            client
+                .fetch_watermarks(&self.topic, partition, admin::FIRST_REQUEST_TIMEOUT)
+                .map(|(_, end)| (partition, end))
         };
         (0..partitions).map(top).collect::<Result<_, _>>().map_err(|error| client.context().explain(error))
     }
@@ -99,25 +109,40 @@ impl Topics {
             ("enable.idempotence", "true"),
             ("delivery.report.only.error", "false"),
         ];
-        self.cluster.client(DEFAULTS, &fixed)
+        let batch_bytes = self.batch_bytes.load(Relaxed).to_string();
+        self.cluster.client(&[DEFAULTS, &[("batch.size", &batch_bytes)]].concat(), &fixed)
     }
 
     /// Fences all earlier producers, and only then reads what they wrote.
     fn open(&self) -> Result<Open> {
         let topic_id = admin::ensure(&self.cluster, &self.topic, self.partitions, &[])?.id;
-        admin::ensure(&self.cluster, &self.markers, Some(1), marker::TOPIC_CONFIG)?;
+        let markers_id = admin::ensure(&self.cluster, &self.markers, Some(1), marker::TOPIC_CONFIG)?.id;
         let producer = self.producer()?;
         // Asking now spares the wait for librdkafka's next look at its topics.
         for topic in [&self.topic, &self.markers] {
             producer
                 .client()
-                .fetch_metadata(Some(topic), admin::REQUEST_TIMEOUT)
+                .fetch_metadata(Some(topic), admin::FIRST_REQUEST_TIMEOUT)
                 .map_err(|error| self.explain(&producer, error))?;
         }
         producer.init_transactions(PATIENCE).map_err(|error| self.explain(&producer, error))?;
         let last = self.markers(None)?.pop().map(|(_, marker)| marker);
         let ends = last.as_ref().map(|marker| marker.ends.clone()).unwrap_or_default();
-        Ok(Open { producer, topic_id, ends, last: last.map(|marker| marker.receipt) })
+        Ok(Open { producer, topic_id, markers_id, ends, last: last.map(|marker| marker.receipt) })
+    }
+
+    /// Whether a topic is no longer the one that was opened. A producer would write on to its successor.
+    fn have_changed(&self, open: &Open) -> bool {
+        // An idle producer's events would otherwise pile up.
+        open.producer.poll(Duration::from_millis(1));
+        [(&self.topic, &open.topic_id), (&self.markers, &open.markers_id)].into_iter().any(|(topic, id)| {
+            let now = native::describe(open.producer.client(), topic, admin::REQUEST_TIMEOUT);
+            let changed = now.map_or_else(|code| code == Code::UnknownTopicOrPartition, |now| now.id != *id);
+            if changed {
+                tracing::warn!("topic `{topic}` on {} has been deleted, with all that was written to it", self.cluster);
+            }
+            changed
+        })
     }
 
     fn transact(&self, open: &mut Open, batch: &[Messages], receipt: Receipt) -> Result<()> {
@@ -144,16 +169,25 @@ impl Topics {
 
     fn explain(&self, producer: &BaseProducer<Listener>, error: KafkaError) -> Error {
         producer.poll(Duration::from_millis(5));
+        // After one record has failed, every call says only that the transaction is in the wrong state.
+        let error = producer.context().check_deliveries().err().unwrap_or(error);
         let code =
             if let KafkaError::Transaction(error) = &error { Some(error.code()) } else { error.rdkafka_error_code() };
-        match code {
+        match producer.client().fatal_error().map(|(code, _)| code).or(code) {
+            // A topic's limit is on batches, which librdkafka does not split as Java's client does.
+            Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => {
+                let cause = format!("topic `{}`: {error}", self.topic);
+                let smaller = |bytes: usize| (bytes > LEAST_BATCH_BYTES).then_some(bytes / 8);
+                match self.batch_bytes.try_update(Relaxed, Relaxed, smaller) {
+                    Ok(_) => Error::unavailable(&self.cluster, cause + "; trying smaller batches"),
+                    Err(_) => Error::refused(&self.cluster, cause + "; raise its `max.message.bytes`"),
+                }
+            }
             Some(
                 Code::TopicAuthorizationFailed
                 | Code::ClusterAuthorizationFailed
                 | Code::TransactionalIdAuthorizationFailed
                 | Code::InvalidTransactionTimeout
-                | Code::MessageSizeTooLarge
-                | Code::MessageBatchTooLarge
                 | Code::InvalidRecord
                 | Code::UnsupportedFeature,
             ) => Error::refused(&self.cluster, format!("topic `{}`: {error}", self.topic)),
@@ -194,6 +228,7 @@ pub(super) fn flush(producer: &BaseProducer<Listener>) -> Result<(), KafkaError>
 pub(crate) struct Open {
     producer: BaseProducer<Listener>,
     pub topic_id: Vec<u8>,
+    markers_id: Vec<u8>,
     /// As in the last marker.
     pub ends: BTreeMap<i32, i64>,
     last: Option<Receipt>,
@@ -231,6 +266,13 @@ impl Beam for KafkaBeam {
             self.open.take().ok_or_else(|| Error::unavailable(&self.topics.cluster, "the beam is not open"))?;
         self.open =
             Some(self.topics.with(move |topics| topics.transact(&mut open, &batch, receipt).map(|()| open)).await?);
+        Ok(())
+    }
+
+    /// If a topic has been deleted, the next write fails, and so has the beam opened again.
+    async fn tend(&mut self) -> Result<()> {
+        let Some(open) = self.open.take() else { return Ok(()) };
+        self.open = self.topics.with(move |topics| Ok(Some(open).filter(|open| !topics.have_changed(open)))).await?;
         Ok(())
     }
 }

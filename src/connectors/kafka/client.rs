@@ -38,6 +38,18 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("socket.keepalive.enable", "true"),
 ];
 
+/// Other names of properties that we set. The crate applies properties in no fixed order, so of two
+/// names for one, either might win.
+const ALIASES: &[(&str, &str)] = &[
+    ("compression.codec", "compression.type"),
+    ("queue.buffering.max.ms", "linger.ms"),
+    ("metadata.broker.list", "bootstrap.servers"),
+];
+
+/// Defaults of ours that librdkafka refuses if they are less than another property.
+const YIELDING: &[(&str, &str)] =
+    &[("fetch.max.bytes", "message.max.bytes"), ("reconnect.backoff.max.ms", "reconnect.backoff.ms")];
+
 /// A Kafka cluster, with the user's properties for it.
 #[derive(Clone)]
 pub(crate) struct Cluster {
@@ -46,7 +58,12 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) fn new(hosts: &str, properties: BTreeMap<String, String>) -> Self {
+    pub(crate) fn new(hosts: &str, mut properties: BTreeMap<String, String>) -> Self {
+        for (alias, name) in ALIASES {
+            if let Some(value) = properties.remove(*alias) {
+                properties.entry((*name).into()).or_insert(value);
+            }
+        }
         Self { hosts: hosts.into(), properties }
     }
 
@@ -81,6 +98,12 @@ impl Cluster {
             }
             config.set(name, value);
         }
+        for (ours, other) in YIELDING.iter().filter(|(ours, _)| !self.properties.contains_key(*ours)) {
+            let number = |name| config.get(name)?.parse::<u64>().ok();
+            if let Some(least) = number(ours).and(number(other).max(number(ours))) {
+                config.set(*ours, least.to_string());
+            }
+        }
         if self.properties.contains_key("debug") {
             config.set_log_level(RDKafkaLogLevel::Debug);
         }
@@ -105,7 +128,7 @@ pub(super) struct Listener {
     place: String,
     complaint: Mutex<Option<(Code, String, Instant)>>,
     mirror_failed: OnceLock<()>,
-    undelivered: OnceLock<KafkaError>,
+    undelivered: Mutex<Option<KafkaError>>,
     ends: Mutex<BTreeMap<i32, i64>>,
 }
 
@@ -120,8 +143,12 @@ impl Listener {
         }
     }
 
+    pub(super) fn has_complained(&self) -> bool {
+        self.complaint.lock().is_some()
+    }
+
     pub(super) fn check_deliveries(&self) -> KafkaResult<()> {
-        self.undelivered.get().cloned().map_or(Ok(()), Err)
+        self.undelivered.lock().clone().map_or(Ok(()), Err)
     }
 
     /// For each partition that has had a delivery since the last call, the offset after it.
@@ -182,7 +209,14 @@ impl ProducerContext for Listener {
                 let end = ends.entry(record.partition()).or_default();
                 *end = (record.offset() + 1).max(*end);
             }
-            Err((error, _)) => _ = self.undelivered.get_or_init(|| error.clone()),
+            Err((error, _)) => {
+                // The records that a failure purges may be reported before the one that failed.
+                let mut cause = self.undelivered.lock();
+                cause.take_if(|first| {
+                    matches!(first.rdkafka_error_code(), Some(Code::PurgeQueue | Code::PurgeInflight))
+                });
+                cause.get_or_insert_with(|| error.clone());
+            }
         }
     }
 }

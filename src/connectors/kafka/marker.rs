@@ -10,7 +10,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
-use super::admin::REQUEST_TIMEOUT;
+use super::admin::{FIRST_REQUEST_TIMEOUT, REQUEST_TIMEOUT};
 use crate::beam::Receipt;
 use crate::codec::stored;
 use crate::error::{Error, Result};
@@ -39,7 +39,7 @@ pub(super) fn latest(cluster: &Cluster, topic: &str, from: Option<i64>) -> Resul
     // Read committed, the end would stop short at a transaction that is still being completed.
     let uncommitted = cluster.consumer(None, &[("isolation.level", "read_uncommitted")])?;
     let (first, end) = uncommitted
-        .fetch_watermarks(topic, 0, REQUEST_TIMEOUT)
+        .fetch_watermarks(topic, 0, FIRST_REQUEST_TIMEOUT)
         .map_err(|error| uncommitted.context().explain(error))?;
     let mut markers = Vec::new();
     for start in from.map_or(vec![end - LOOK_BACK, first], |from| vec![from]) {
@@ -50,6 +50,13 @@ pub(super) fn latest(cluster: &Cluster, topic: &str, from: Option<i64>) -> Resul
         if !markers.is_empty() || start <= first {
             break;
         }
+    }
+    // Compaction keeps the last marker, and does not move the topic's start.
+    if markers.is_empty() && from.is_none() && first > 0 {
+        return Err(Error::Mismatch(format!(
+            "topic `{topic}` on {cluster} has lost the record of what was written: its `cleanup.policy` must be \
+             `compact` alone. Give the beam or sender a new name"
+        )));
     }
     Ok(markers)
 }
@@ -89,6 +96,8 @@ pub(super) fn read(
                     offsets.start
                 )));
             }
+            // librdkafka wants a group and looks for its coordinator, but reads without one.
+            Some(Err(error)) if error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed) => {}
             Some(Err(error)) => return Err(consumer.context().explain(error)),
             None => {}
         }

@@ -9,6 +9,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use rdkafka::bindings as sys;
+use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -22,9 +23,9 @@ const BATCH: usize = 512;
 struct Queue(NonNull<sys::rd_kafka_queue_t>);
 
 impl Queue {
-    fn new(consumer: &BaseConsumer<Listener>) -> Option<Self> {
+    fn new(client: &Client<Listener>) -> Option<Self> {
         // SAFETY: the client is alive.
-        NonNull::new(unsafe { sys::rd_kafka_queue_new(consumer.client().native_ptr()) }).map(Self)
+        NonNull::new(unsafe { sys::rd_kafka_queue_new(client.native_ptr()) }).map(Self)
     }
 }
 
@@ -52,7 +53,7 @@ impl BatchConsumer {
             // SAFETY: this is the boxed waker, which outlives the queue.
             unsafe { &*waker.cast::<Waker>() }.wake_by_ref();
         }
-        let it = Self { queue: Queue::new(&consumer)?, _waker: Box::new(waker), consumer };
+        let it = Self { queue: Queue::new(consumer.client())?, _waker: Box::new(waker), consumer };
         let waker = ptr::from_ref::<Waker>(&it._waker).cast_mut().cast();
         // SAFETY: the queue is alive, and a `Waker` may be called from any thread.
         unsafe { sys::rd_kafka_queue_cb_event_enable(it.queue.0.as_ptr(), Some(wake), waker) };
@@ -199,10 +200,10 @@ pub(super) struct Topic {
 }
 
 /// Asks a broker about a topic, past any cache.
-pub(super) fn describe(consumer: &BaseConsumer<Listener>, topic: &str, timeout: Duration) -> Result<Topic, Code> {
+pub(super) fn describe(client: &Client<Listener>, topic: &str, timeout: Duration) -> Result<Topic, Code> {
     let topic = CString::new(topic).map_err(|_| Code::InvalidTopic)?;
-    let queue = Queue::new(consumer).ok_or(Code::Fail)?;
-    let (client, millis) = (consumer.client().native_ptr(), timeout.as_millis() as i32);
+    let queue = Queue::new(client).ok_or(Code::Fail)?;
+    let (client, millis) = (client.native_ptr(), timeout.as_millis() as i32);
     // SAFETY: the request copies its arguments, so they are destroyed at once. The reply is read
     // only before it is destroyed, and within the counts that it gives.
     unsafe {

@@ -15,8 +15,10 @@ use crate::spout::{Pace, Partition, Reader, Record};
 use crate::time::Time;
 
 /// librdkafka reports a partition's end only when a fetch finds nothing, which in a steady stream
-/// is never. So a partition this close to its end counts as caught up too.
+/// is never. So a partition this close to its end does not count as behind.
 const NEAR_THE_END: u64 = 1000;
+/// Nothing announces records that cannot be read yet, so quiet partitions are looked at this often.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 struct Slot {
     partition: Partition,
@@ -37,13 +39,32 @@ pub(super) struct KafkaReader {
     place: String,
     slots: Slots,
     heard: Instant,
+    looked: Instant,
 }
 
 impl KafkaReader {
     pub(super) fn new(cluster: &Cluster, group: &str, waker: Waker) -> Result<Self> {
         let consumer = BatchConsumer::new(cluster.consumer(Some(group), &[])?, waker);
         let consumer = consumer.ok_or_else(|| Error::refused(cluster, "librdkafka made no queue"))?;
-        Ok(Self { consumer, place: cluster.to_string(), slots: Slots::default(), heard: Instant::now() })
+        Ok(Self {
+            consumer,
+            place: cluster.to_string(),
+            slots: Slots::default(),
+            heard: Instant::now(),
+            looked: Instant::now(),
+        })
+    }
+
+    /// Sets a slot's pace by where its partition ends. The end that librdkafka reports is only that of
+    /// committed records, and many may be waiting beyond it for a transaction to close.
+    fn judge_pace(&mut self, index: usize) {
+        let Slot { partition, pace, .. } = &mut self.slots.all[index];
+        let end = self.consumer.last_seen_end(&partition.source, partition.number as i32);
+        *pace = match (*pace, end.map(|end| end.saturating_sub(partition.offset))) {
+            (Pace::Finished, _) | (_, None) | (Pace::Behind, Some(NEAR_THE_END..)) => *pace,
+            (_, Some(0)) => Pace::CaughtUp,
+            (_, Some(_)) => Pace::Trailing,
+        };
     }
 }
 
@@ -76,7 +97,7 @@ impl Reader for KafkaReader {
         let until = until.unwrap_or(u64::MAX);
         let pace = match partition.lag() {
             _ if partition.offset >= until && partition.end.is_none_or(|end| end >= partition.offset) => Pace::Finished,
-            Some(0) if until == u64::MAX => Pace::CaughtUp,
+            Some(0) if until == u64::MAX => Pace::Trailing,
             _ => Pace::Behind,
         };
         if pace != Pace::Finished {
@@ -123,12 +144,11 @@ impl Reader for KafkaReader {
                 Some(code) => judge(&self.place, &slot.partition, code, message.payload().unwrap_or_default())?,
             }
         }
-        for &index in &touched {
-            let Slot { partition, pace, .. } = &mut self.slots.all[index];
-            let end = self.consumer.last_seen_end(&partition.source, partition.number as i32);
-            if *pace == Pace::Behind && end.is_some_and(|end| end <= partition.offset + NEAR_THE_END) {
-                *pace = Pace::CaughtUp;
-            }
+        if self.looked.elapsed() >= LOOK_EVERY {
+            self.looked = Instant::now();
+            (0..self.slots.all.len()).for_each(|index| self.judge_pace(index));
+        } else {
+            touched.iter().for_each(|index| self.judge_pace(*index));
         }
         for index in self.slots.to_stop.drain(..) {
             let (Slot { partition, .. }, mut list) = (&self.slots.all[index], TopicPartitionList::new());
@@ -173,6 +193,11 @@ fn judge(place: &str, partition: &Partition, code: Code, description: &[u8]) -> 
         | Code::RequestTimedOut
         | Code::OperationTimedOut => {
             tracing::debug!("{place}: {partition}: {description}");
+            Ok(())
+        }
+        // The broker has sent nothing, and is asked for the same offset again.
+        Code::Unknown | Code::NetworkException | Code::InconsistentTopicId => {
+            tracing::warn!("waiting for {place}: {partition}: {description}");
             Ok(())
         }
         _ => Err(Error::refused(place, format!("{partition} at offset {}: {code}: {description}", partition.offset))),

@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::admin::{self, REQUEST_TIMEOUT};
+use super::admin::{self, FIRST_REQUEST_TIMEOUT};
 use super::reader::KafkaReader;
 use super::{Cluster, Listener, native};
 use crate::error::{Error, Result};
@@ -55,7 +55,7 @@ impl KafkaSpout {
     fn offsets(&self, topic: &str, partitions: usize, at: Offset) -> Result<Vec<Option<u64>>> {
         let mut list = TopicPartitionList::with_capacity(partitions);
         list.add_partition_range(topic, 0, partitions as i32 - 1);
-        let found = list.set_all_offsets(at).and_then(|()| self.control.offsets_for_times(list, REQUEST_TIMEOUT));
+        let found = list.set_all_offsets(at).and_then(|()| self.control.offsets_for_times(list, FIRST_REQUEST_TIMEOUT));
         let found = found.map_err(|error| self.explain(error))?;
         let mut offsets = vec![None; partitions];
         for element in found.elements() {

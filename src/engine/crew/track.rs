@@ -149,7 +149,7 @@ impl Track {
 
     /// Whether a report would change the head.
     pub(super) fn has_news(&self, partition: &Partition, pace: Pace, lead: Time) -> bool {
-        let (backlog, was) = (pace == Pace::Behind, &self.reported);
+        let (backlog, was) = (pace.has_backlog(), &self.reported);
         (was.partition.offset, was.clock, was.backlog) != (partition.offset, self.clock, backlog)
             || (!backlog && self.clock < lead)
     }
@@ -163,7 +163,7 @@ impl Track {
         job: &Job,
         report: &mut Report,
     ) -> Result<()> {
-        let (backlog, moved) = (pace == Pace::Behind, *partition != self.reported.partition);
+        let (backlog, moved) = (pace.has_backlog(), *partition != self.reported.partition);
         if !backlog && !moved {
             self.raise(lead, partition.offset, job, report);
         }
