@@ -63,7 +63,8 @@ impl Database {
                 Ok(Self { ledger: it.clone(), store: it.clone(), transactional: Some(it) })
             }
             Place::Cassandra(remote) => {
-                let it = Arc::new(cassandra::Cassandra::open(remote, settings, access).await?);
+                // The driver's futures are large, and this one would be part of every command's.
+                let it = Arc::new(Box::pin(cassandra::Cassandra::open(remote, settings, access)).await?);
                 Ok(Self::new(it.clone(), it))
             }
             Place::Own(own) => own.get("a ledger"),

@@ -14,15 +14,27 @@ const LONGEST_LISTING: u16 = 256;
 /// A cleared shelf stays empty even if a straggler writes to it within this many microseconds.
 const CLEARED_FOR: i64 = 24 * 3600 * 1_000_000;
 
-#[async_trait]
-impl Registers for Cassandra {
-    async fn get(&self, name: &str, certainty: Certainty) -> Result<Option<Versioned>> {
+impl Cassandra {
+    pub(super) async fn register(&self, name: &str, certainty: Certainty) -> Result<Option<Versioned>> {
         let mut select = self.statements.get_register.clone();
         if certainty == Certainty::Settled {
             select.set_consistency(self.keyspace.serial);
         }
         let rows = self.keyspace.select(&select, (&self.deployment, name)).await?;
         Ok(rows.parse::<(i64, Vec<u8>)>()?.pop().map(|(version, value)| Versioned { version: version as u64, value }))
+    }
+}
+
+#[async_trait]
+impl Registers for Cassandra {
+    async fn get(&self, name: &str, certainty: Certainty) -> Result<Option<Versioned>> {
+        // Every read of totals ends by reading a register.
+        let (found, ()) = futures::try_join!(self.register(name, certainty), self.check_witnesses_if_due())?;
+        // A swap that lost to no one would otherwise pass for a takeover.
+        if found.is_none() && certainty == Certainty::Settled {
+            Box::pin(self.check_witnesses()).await?;
+        }
+        Ok(found)
     }
 
     async fn swap(&self, name: &str, expected: u64, value: &[u8]) -> Result<bool> {

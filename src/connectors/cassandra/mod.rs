@@ -6,6 +6,7 @@ mod schema;
 mod session;
 mod store;
 pub(super) mod wide;
+mod witness;
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,10 +15,9 @@ use parking_lot::Mutex;
 use self::config::Config;
 use self::schema::Statements;
 use self::session::Keyspace;
+use self::witness::Witnesses;
 use super::Access;
 use crate::error::Result;
-use crate::ledger::HEAD;
-use crate::register::{Certainty, Registers};
 use crate::retry::{self, concurrently};
 use crate::settings::{Remote, Settings};
 use crate::time::BatchId;
@@ -31,6 +31,9 @@ pub(super) struct Cassandra {
     listed: Mutex<HashSet<(i64, BatchId)>>,
     /// The generations that each table had when a key was last read.
     expected: Mutex<HashMap<i64, Vec<i64>>>,
+    /// How large each table's cells were in its last scans.
+    cell_bytes: Mutex<HashMap<i64, usize>>,
+    witnesses: Witnesses,
 }
 
 impl Cassandra {
@@ -52,10 +55,12 @@ impl Cassandra {
             buckets: config.buckets,
             listed: Mutex::default(),
             expected: Mutex::default(),
+            cell_bytes: Mutex::default(),
+            witnesses: Witnesses::default(),
         };
         if access == Access::Create {
             // A keyspace with too few live replicas would otherwise be waited for without end.
-            retry::within(settings.connect_timeout, || it.get(HEAD, Certainty::Acknowledged)).await?;
+            retry::within(settings.connect_timeout, || it.place_witnesses()).await?;
         }
         Ok(it)
     }

@@ -32,15 +32,18 @@ macro_rules! statements {
     };
 }
 
+// Each write says `TTL 0`, or a table's `default_time_to_live` would make totals fade.
 statements! {
     get_register: "SELECT version, value FROM $.registers WHERE deployment = ? AND name = ?",
-    create_register: "INSERT INTO $.registers (deployment, name, version, value) VALUES (?, ?, 1, ?) IF NOT EXISTS",
-    swap_register: "UPDATE $.registers SET version = ?, value = ? WHERE deployment = ? AND name = ? IF version = ?",
-    put_entry: "UPDATE $.shelves SET value = ? WHERE deployment = ? AND shelf = ? AND key = ?",
+    create_register: "INSERT INTO $.registers (deployment, name, version, value) VALUES (?, ?, 1, ?)
+        IF NOT EXISTS USING TTL 0",
+    swap_register: "UPDATE $.registers USING TTL 0 SET version = ?, value = ?
+        WHERE deployment = ? AND name = ? IF version = ?",
+    put_entry: "UPDATE $.shelves USING TTL 0 SET value = ? WHERE deployment = ? AND shelf = ? AND key = ?",
     list_entries: "SELECT key, value FROM $.shelves WHERE deployment = ? AND shelf = ? AND key >= ? LIMIT ?",
     trim_shelf: "DELETE FROM $.shelves USING TIMESTAMP ? WHERE deployment = ? AND shelf = ? AND key < ?",
     clear_shelf: "DELETE FROM $.shelves USING TIMESTAMP ? WHERE deployment = ? AND shelf = ?",
-    put_cell: "UPDATE $.cells SET value = ?
+    put_cell: "UPDATE $.cells USING TTL 0 SET value = ?
         WHERE table_id = ? AND generation = ? AND bucket = ? AND key = ? AND batch_id = ? AND window_start = ?",
     load_cells: "SELECT key, batch_id, window_start, value FROM $.cells
         WHERE table_id = ? AND generation = ? AND bucket = ? AND (key, batch_id, window_start) IN ?",
@@ -51,8 +54,8 @@ statements! {
     delete_batches: "DELETE FROM $.batches USING TIMESTAMP ? WHERE table_id = ? AND batch_id < ?",
     scan_cells: "SELECT key, batch_id, window_start, value FROM $.cells
         WHERE table_id = ? AND generation = ? AND bucket = ? AND key > ? LIMIT ?",
-    put_batch: "INSERT INTO $.batches (table_id, batch_id) VALUES (?, ?) USING TIMESTAMP ?",
+    put_batch: "INSERT INTO $.batches (table_id, batch_id) VALUES (?, ?) USING TIMESTAMP ? AND TTL 0",
     list_batches: "SELECT batch_id FROM $.batches WHERE table_id = ? AND batch_id >= ?",
-    put_epoch: "UPDATE $.batches USING TIMESTAMP ? SET epoch = ? WHERE table_id = ?",
+    put_epoch: "UPDATE $.batches USING TIMESTAMP ? AND TTL 0 SET epoch = ? WHERE table_id = ?",
     get_epoch: "SELECT DISTINCT epoch FROM $.batches WHERE table_id = ?",
 }

@@ -12,14 +12,14 @@ use scylla::errors::{
     ConnectionError, ConnectionPoolError, ConnectionSetupRequestErrorKind as Setup, DbError, ExecutionError,
     MetadataError, NewSessionError, PrepareError, RequestAttemptError,
 };
-use scylla::policies::load_balancing::DefaultPolicy;
+use scylla::policies::load_balancing::{DefaultPolicy, NodeIdentifier, SingleTargetLoadBalancingPolicy};
 use scylla::policies::retry::FallthroughRetryPolicy;
 use scylla::response::query_result::{QueryResult, QueryRowsResult};
 use scylla::serialize::batch::BatchValues;
 use scylla::serialize::row::SerializeRow;
 use scylla::statement::batch::{Batch, BatchType};
 use scylla::statement::prepared::PreparedStatement;
-use scylla::statement::{Consistency, SerialConsistency};
+use scylla::statement::{Consistency, SerialConsistency, Statement};
 use scylla::value::{CqlValue, Row};
 
 use super::config::{Config, Replication};
@@ -29,7 +29,7 @@ use crate::error::{Error, Result};
 pub(super) struct Keyspace {
     session: Session,
     name: String,
-    place: String,
+    pub place: String,
     /// The level at which a read settles open compare-and-sets.
     pub serial: Consistency,
 }
@@ -106,9 +106,19 @@ impl Keyspace {
             }
         }
         let complete = statements.is_empty();
-        for statement in statements.into_iter().filter(|_| access == Access::Create) {
+        if complete || access != Access::Create {
+            return Ok(complete);
+        }
+        // Two nodes that create one table at once give it two ids, and lose what is written under one
+        // of them. So all instances ask the same node.
+        let node = cluster.get_nodes_info().iter().filter(|node| node.is_connected()).map(|node| node.host_id).min();
+        let policy = node.map(|id| SingleTargetLoadBalancingPolicy::new(NodeIdentifier::HostId(id), None));
+        for mut statement in statements.into_iter().map(Statement::new) {
+            statement.set_load_balancing_policy(policy.clone());
             self.session.query_unpaged(statement, ()).await.map_err(|error| self.explain(error))?;
         }
+        // The driver waits only after a change of our own, and another instance may have been quicker.
+        self.session.await_schema_agreement().await.map_err(|error| Error::unavailable(&self.place, error))?;
         Ok(complete)
     }
 
@@ -225,7 +235,14 @@ impl Keyspace {
             _ => return Error::unavailable(&self.place, error),
         };
         match attempt {
-            RequestAttemptError::DbError(kind, message) if is_final(kind) => Error::refused(&self.place, message),
+            RequestAttemptError::DbError(kind, message) if is_final(kind, message) => {
+                Error::refused(&self.place, message)
+            }
+            RequestAttemptError::DbError(_, message) if message.contains("TOO_MANY_TOMBSTONES") => Error::refused(
+                &self.place,
+                "a read met more deleted or expired rows than `tombstone_failure_threshold` allows; read a narrower \
+                 range, or lower the table's `gc_grace_seconds` and compact it",
+            ),
             RequestAttemptError::DbError(_, message) => Error::unavailable(&self.place, message),
             RequestAttemptError::SerializationError(_) | RequestAttemptError::CqlRequestSerialization(_) => {
                 Error::refused(&self.place, attempt)
@@ -235,9 +252,11 @@ impl Keyspace {
     }
 }
 
-fn is_final(error: &DbError) -> bool {
+fn is_final(error: &DbError, message: &str) -> bool {
     use DbError::{AuthenticationError, ConfigError, Invalid, ProtocolError, SyntaxError, Unauthorized};
-    matches!(error, AuthenticationError | ConfigError | Invalid | ProtocolError | SyntaxError | Unauthorized)
+    // A node that cannot reach the replicas of its roles answers with the codes of a refusal.
+    !message.contains("Unable to perform auth")
+        && matches!(error, AuthenticationError | ConfigError | Invalid | ProtocolError | SyntaxError | Unauthorized)
 }
 
 fn explain_connect(place: &str, error: &NewSessionError) -> Error {
@@ -251,7 +270,7 @@ fn explain_connect(place: &str, error: &NewSessionError) -> Error {
     match cause {
         ConnectionError::ConnectionSetupRequestError(setup) => match &setup.error {
             Setup::MissingAuthentication => Error::refused(place, "it wants a login; set `username` and `password`"),
-            Setup::DbError(kind, message) if is_final(kind) => Error::refused(place, message),
+            Setup::DbError(kind, message) if is_final(kind, message) => Error::refused(place, message),
             _ => Error::unavailable(place, format!("{cause}; is this Cassandra's port, and is `tls` set as it needs?")),
         },
         _ if cause.to_string().contains("certificate verify failed") => {
@@ -270,6 +289,10 @@ impl Rows {
             Some(Some(CqlValue::Boolean(applied))) => Ok(*applied),
             _ => Err(Error::damaged("a compare-and-set was answered without its outcome")),
         }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.rows_num() == 0
     }
 
     pub(super) fn parse<'r, R: DeserializeRow<'r, 'r>>(&'r self) -> Result<Vec<R>> {

@@ -24,6 +24,9 @@ const ROWS_PER_WRITE: usize = 400;
 /// ScyllaDB takes no longer `IN` list by default.
 const ROWS_PER_LOAD: usize = 100;
 const ROWS_PER_SCAN: usize = 8192;
+/// Cassandra limits a reply only by its rows, so their number follows from the size of those seen.
+const BYTES_PER_SCAN: usize = 4 << 20;
+const ROWS_PER_FIRST_SCAN: usize = 128;
 
 fn generation_of(batch: BatchId) -> i64 {
     batch.0.div_euclid(BATCHES_PER_GENERATION)
@@ -127,6 +130,24 @@ impl Cassandra {
         Ok(Cells::concat(newest_first(generations, read).await?))
     }
 
+    /// How many rows a scan asks each of so many generations for.
+    fn scan_limit(&self, table: Table, generations: usize) -> usize {
+        let rows = self.cell_bytes.lock().get(&table.id).map_or(ROWS_PER_FIRST_SCAN, |bytes| BYTES_PER_SCAN / bytes);
+        // Many short pages would each cost a request for every generation.
+        (rows.min(ROWS_PER_SCAN) / generations).max((rows / 64).clamp(1, 64))
+    }
+
+    fn note_sizes(&self, table: Table, replies: &[Vec<Cell<'_>>]) {
+        let bytes: usize = replies.iter().flatten().map(|cell| 1 + cell.key.len() + cell.value.len()).sum();
+        let Some(mean) = bytes.checked_div(replies.iter().map(Vec::len).sum()) else { return };
+        let mut known = self.cell_bytes.lock();
+        if known.len() > 4096 {
+            known.clear();
+        }
+        // A stretch of small cells raises the limit only by steps.
+        known.entry(table.id).and_modify(|bytes| *bytes = mean.max(*bytes / 2)).or_insert(mean);
+    }
+
     /// Deletes the batches of `last`'s generation up to and including `last`.
     async fn delete_through(&self, table: Table, last: BatchId) -> Result<()> {
         let values = |bucket| (stamp(last, LAST_EPOCH), table.id, generation_of(last), bucket as i16);
@@ -142,6 +163,7 @@ impl Store for Cassandra {
     }
 
     async fn write(&self, table: Table, epoch: u64, cells: Arc<[Cells]>) -> Result<()> {
+        self.check_witnesses_if_due().await?;
         let cells = Cells::unpack(&*cells)?;
         if table.batched {
             self.list_batches(table, epoch, &cells).await?;
@@ -212,13 +234,14 @@ impl Store for Cassandra {
         if generations.is_empty() {
             return Ok(Page::default());
         }
-        let limit = (ROWS_PER_SCAN / generations.len()).max(64);
+        let limit = self.scan_limit(table, generations.len());
         let select = |generation: i64| {
             let values = (table.id, generation, after.bucket as i16, &after.key, limit as i32);
             self.keyspace.select(&self.statements.scan_cells, values)
         };
         let replies = newest_first(&generations, select).await?;
         let replies = replies.iter().map(cells_of).collect::<Result<Vec<_>>>()?;
+        self.note_sizes(table, &replies);
 
         // The page ends at the first key that some reply may have cut short, which is read again whole.
         let cut = replies.iter().filter_map(|cells| cells.get(limit - 1)).map(|cell| cell.key).min();
