@@ -6,10 +6,13 @@ use std::time::Duration;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, RetryConfig};
+use object_store::{ObjectStore, RetryConfig, RetryError};
 
 use crate::error::{Error, Result};
 use crate::settings::{Options, Place, Remote};
+
+/// The codes of status 400 that a retry may cure, from S3 and from the service that gives it credentials.
+const PASSING: &[&str] = &["RequestTimeout", "IncompleteBody", "ExpiredToken", "Throttling", "IDPCommunicationError"];
 
 #[derive(Clone)]
 pub(super) struct Bucket {
@@ -36,19 +39,30 @@ impl Bucket {
     }
 
     pub(super) fn explain(&self, error: object_store::Error) -> Error {
-        use object_store::Error::{Generic, NotFound, PermissionDenied, Unauthenticated};
-        // The body of a refusal may quote the request's credentials.
-        match error {
-            PermissionDenied { .. } | Unauthenticated { .. } => {
-                Error::refused(&self.place, "access is denied; check the credentials")
+        use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| (*cause).source());
+        let reply = causes.find_map(|cause| cause.downcast_ref::<RetryError>());
+        // The body of a reply may quote the request's credentials, so only its code is shown.
+        let code = reply.and_then(|reply| Some(reply.body()?.split_once("<Code>")?.1.split_once('<')?.0));
+        let (status, coded) =
+            (reply.and_then(RetryError::status), code.map(|it| format!(" ({it})")).unwrap_or_default());
+        let refuse = |problem: String| Error::refused(&self.place, problem);
+        match (&error, status) {
+            (PermissionDenied { .. } | Unauthenticated { .. }, _) => {
+                refuse(format!("access is denied{coded}; check the credentials"))
             }
-            NotFound { path, .. } => {
-                Error::refused(&self.place, format!("the bucket, or {path} in it, does not exist"))
+            (NotFound { path, .. }, _) => refuse(format!("the bucket, or {path} in it, does not exist")),
+            _ if !matches!(self.place, Place::S3(_)) => refuse(error.to_string()),
+            (_, Some(status)) => match status.as_u16() {
+                400 | 405 | 411 | 413 | 501 if code.is_none_or(|code| !PASSING.contains(&code)) => {
+                    refuse(format!("it answered {status}{coded}; check `region` and `endpoint`"))
+                }
+                _ => Error::unavailable(&self.place, format!("it answered {status}{coded}")),
+            },
+            _ if error.to_string().contains("incorrectly configured region") => {
+                refuse("the bucket is in another region; set `region`".into())
             }
-            Generic { source, .. } if matches!(self.place, Place::S3(_)) => {
-                Error::unavailable(&self.place, source.to_string().split('<').next().unwrap_or_default())
-            }
-            other => Error::refused(&self.place, other),
+            _ => Error::unavailable(&self.place, error.to_string().split('<').next().unwrap_or_default()),
         }
     }
 }

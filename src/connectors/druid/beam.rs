@@ -55,7 +55,7 @@ impl Outlet for Druid {
         let replacer =
             binding.registers.clone().map(|registers| Replacer::with(&self, &config, binding.name, registers));
         let kafka = KafkaBeam { topics: config.topics.clone(), open: None };
-        Ok(Box::new(DruidBeam { druid: self, config, kafka, replacer }))
+        Ok(Box::new(DruidBeam { druid: self, config, kafka, replacer, supervised: None }))
     }
 }
 
@@ -64,6 +64,8 @@ struct DruidBeam {
     config: Arc<Config>,
     kafka: KafkaBeam,
     replacer: Option<Replacer>,
+    /// The id of the topic that the supervisor was set up for.
+    supervised: Option<Vec<u8>>,
 }
 
 impl DruidBeam {
@@ -111,13 +113,20 @@ impl Beam for DruidBeam {
     }
 
     async fn open(&mut self) -> Result<Option<Receipt>> {
-        self.kafka.open().await
+        let last = self.kafka.open().await?;
+        // The topic has been made anew, and Druid's offsets are those of the old one.
+        if self.supervised.as_ref().zip(self.kafka.open.as_ref()).is_some_and(|(id, open)| *id != open.topic_id) {
+            self.begin().await?;
+        }
+        Ok(last)
     }
 
     /// From here on, rows can be written whether or not Druid is up.
     async fn begin(&mut self) -> Result<()> {
         let Some(open) = &self.kafka.open else { return Ok(()) };
-        self.supervise(&open.topic_id, &open.ends).await
+        self.supervise(&open.topic_id, &open.ends).await?;
+        self.supervised = Some(open.topic_id.clone());
+        Ok(())
     }
 
     async fn write(&mut self, batch: Arc<[Messages]>, receipt: Receipt) -> Result<()> {
@@ -125,14 +134,16 @@ impl Beam for DruidBeam {
     }
 
     async fn tend(&mut self) -> Result<()> {
+        self.kafka.tend().await?;
         let Some(replacer) = &self.replacer else { return Ok(()) };
         let chores = async {
             replacer.end_if_abandoned().await?;
             // An old instance that woke in the middle of its start may have put its own spec back.
-            let (Some(open), Some(current)) = (&self.kafka.open, self.supervisor().current().await?) else {
+            let topic_id = self.supervised.as_ref().filter(|_| self.kafka.open.is_some());
+            let (Some(topic_id), Some(current)) = (topic_id, self.supervisor().current().await?) else {
                 return Ok(());
             };
-            let wanted = self.supervisor().spec(&self.druid, &open.topic_id);
+            let wanted = self.supervisor().spec(&self.druid, topic_id);
             if current["context"]["summerhouseSpec"].is_null() || current["context"] == wanted["context"] {
                 return Ok(());
             }

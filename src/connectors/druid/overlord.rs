@@ -129,7 +129,9 @@ impl Overlord {
                         .map_err(|_| Error::refused(&self.place, format!("{origin} is not an Overlord or Router")));
                     return answer.map(Reply::Done);
                 }
-                (400..=500, _) => return Ok(Reply::Declined(status, reason_in(&text, status))),
+                (code @ 400..=500, _) if ![408, 429].contains(&code) => {
+                    return Ok(Reply::Declined(status, reason_in(&text, status)));
+                }
                 _ => return Err(Error::unavailable(&self.place, format!("{origin} answered {status}"))),
             }
         }

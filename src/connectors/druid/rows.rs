@@ -215,10 +215,14 @@ impl Druid {
         let mut fields: Vec<_> =
             event.iter().filter(|(name, value)| !value.is_null() && *name != TIME && wanted(name)).collect();
         fields.sort_by_key(|(name, _)| *name);
-        fields
-            .into_iter()
-            .try_for_each(|(name, value)| write_field(out, name, value))
-            .map_err(|error| error.to_string())
+        // Druid cuts the fraction off a number for a long dimension, but fails on one in text.
+        let is_number = |name: &str| self.dimensions.iter().any(|it| it.number.is_some() && it.name == name);
+        let write = |(name, value): (&str, &Value)| match value.as_str().filter(|_| is_number(name)) {
+            Some(text) if let Ok(whole) = text.parse::<i64>() => write_field(out, name, &whole),
+            Some(text) if let Ok(real) = text.parse::<f64>() => write_field(out, name, &real),
+            _ => write_field(out, name, value),
+        };
+        fields.into_iter().try_for_each(write).map_err(|error| error.to_string())
     }
 
     pub(super) fn combine_rows(&self, messages: Messages) -> Result<Messages> {
