@@ -126,3 +126,32 @@ async fn records_that_a_killed_run_had_committed_are_in_the_archive() {
     assert_eq!(deployment.offline(&by(Method::Rebuild)).await.unwrap()[0].records, Some(2));
     assert_eq!(counts(&deployment).await, "a=2 b=1");
 }
+
+#[tokio::test]
+async fn only_the_failures_of_s3_that_can_pass_are_waited_out() {
+    let cases = [
+        (400, "AuthorizationHeaderMalformed", Some("(AuthorizationHeaderMalformed); check `region`")),
+        (301, "PermanentRedirect", Some("in another region")),
+        (403, "RequestTimeTooSkewed", Some("access is denied (RequestTimeTooSkewed)")),
+        (400, "RequestTimeout", None),
+        (409, "OperationAborted", None),
+    ];
+    for (status, code, refusal) in cases {
+        let (listener, site) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Site::embedded());
+        let url =
+            format!("s3://b/p?endpoint=http://{}&access_key_id=a&secret_access_key=b", listener.local_addr().unwrap());
+        let failed = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
+        let answer = async move || {
+            let status = if failed.swap(true, std::sync::atomic::Ordering::Relaxed) { 200 } else { status };
+            let body = format!("<Error><Code>{code}</Code><Token>hunter2</Token></Error>");
+            (axum::http::StatusCode::from_u16(status).unwrap(), [("etag", "1")], body)
+        };
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+        let outcome = finish(&site.deploy_with(&wordcount(), |it| it.archive = Some(url.parse().unwrap()))).await;
+        assert!(!format!("{outcome:?}").contains("hunter2"));
+        match refusal {
+            Some(refusal) => assert_fails(outcome, refusal),
+            None => outcome.unwrap(),
+        }
+    }
+}

@@ -69,6 +69,13 @@ async fn rows_roll_up_and_still_count_their_events() {
 }
 
 #[tokio::test]
+async fn a_numeric_dimension_reaches_druid_as_a_number() {
+    let druid = Druid::new().dimensions([Dimension::long("a"), Dimension::long("b"), "c".into()]);
+    let (rows, _) = rows(druid, &[json!({"at": 0, "a": "1.5", "b": "+2", "c": "3"})]).await;
+    assert_eq!(rows, [json!({"__time": 0, "a": 1.5, "b": 2, "c": "3"})]);
+}
+
+#[tokio::test]
 async fn late_rows_are_delivered_unless_there_is_a_window_period() {
     let events = [HOUR, HOUR - 1000, 0, Time::now().millis() + DAY].map(|at| json!({"at": at}));
     assert_eq!(rows(Druid::new(), &events).await.0.len(), 4);

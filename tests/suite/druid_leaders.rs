@@ -8,6 +8,8 @@ use axum::response::{IntoResponse, Response};
 use summerhouse::Sender;
 use summerhouse::druid::Druid;
 
+use crate::druid::{add, counting, plan};
+use crate::support::kafka::{PATIENCE, Topic};
 use crate::support::*;
 
 const LOGIN: &str = "username=admin&password=hunter2";
@@ -30,11 +32,12 @@ async fn stand_in(
     (address, heard)
 }
 
-/// It knows no supervisor, and is still being elected when the first spec comes.
+/// It knows no supervisor, and is still being elected when the first spec comes, and busy at the second.
 async fn leader() -> (String, Heard) {
     stand_in(|method, uri, logged_in, nth| match (method.as_str(), nth) {
         _ if !logged_in => StatusCode::UNAUTHORIZED.into_response(),
         ("POST", 1) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        ("POST", 2) => StatusCode::TOO_MANY_REQUESTS.into_response(),
         ("POST", _) => "{}".into_response(),
         _ if uri.path().ends_with("/supervisor") => "[]".into_response(),
         _ => StatusCode::NOT_FOUND.into_response(),
@@ -69,7 +72,7 @@ async fn a_spec_sent_to_a_standby_reaches_the_leader_whole() {
         .filter(|(method, ..)| method == Method::POST)
         .map(|(.., body)| body.clone())
         .collect();
-    assert!(specs.len() == 2 && specs[0] == specs[1], "one refusal and one acceptance were due: {specs:?}");
+    assert!(specs.len() == 3 && specs[0] == specs[2], "two refusals and one acceptance were due: {specs:?}");
     assert_says(&specs[1], r#"{"type":"environment","variables":{"sasl.jaas.config":"JAAS"}}"#);
     assert!(!specs[1].contains("hunter2"));
 }
@@ -132,4 +135,37 @@ async fn an_overlord_behind_tls_is_verified() {
     });
     assert_fails(open(&address, "tls=true").await, "certificate is not trusted");
     assert_fails(open(&address, &format!("tls.ca={}", site.path("ca.pem").display())).await, "403 Forbidden");
+}
+
+#[tokio::test]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_topic_that_is_recreated_under_a_live_run_is_not_read_at_the_old_offsets() {
+    let (site, topic, submitted) =
+        (Site::embedded(), Topic::new(1).await, Arc::new(std::sync::OnceLock::<String>::new()));
+    let running = Arc::clone(&submitted);
+    let (overlord, heard) = stand_in(move |method, uri, _, _| match (uri.path().rsplit('/').next(), running.get()) {
+        _ if method == Method::POST => "{}".into_response(),
+        (Some("supervisor"), _) => "[]".into_response(),
+        (Some("rows"), Some(spec)) => spec.clone().into_response(),
+        _ => StatusCode::NOT_FOUND.into_response(),
+    })
+    .await;
+    let specs = || -> Vec<String> {
+        heard.lock().unwrap().iter().filter(|(method, ..)| method == Method::POST).map(|it| it.2.clone()).collect()
+    };
+    let deployment = site.deploy_with(&plan(counting()), |settings| {
+        settings.beams.bind(&format!("druid://{overlord}/rows?kafka={}&topic={}", topic.broker, topic.name)).unwrap();
+        settings.until_end = false;
+    });
+    let script = async {
+        eventually("the spec was submitted", async || !specs().is_empty()).await;
+        submitted.set(specs().remove(0)).unwrap();
+        topic.recreate().await;
+        for _ in 0..PATIENCE.as_secs() {
+            add(&site, "new", 0, 1);
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    };
+    assert_fails(deployment.run(script).await, "offsets of an earlier topic");
+    assert_eq!(specs().len(), 1);
 }

@@ -99,3 +99,18 @@ async fn each_event_that_druid_does_not_get_has_a_reason() {
     datasource.await_sums("kind", &["n"], &sums(&[("valid", [7])])).await;
     datasource.terminate().await;
 }
+
+/// apache/flink#8967
+#[tokio::test]
+async fn an_event_that_cannot_be_written_holds_up_no_other() {
+    let site = Site::embedded();
+    let sender = Sender::builder("s").memory(1 << 20).open(site.path("out").to_str().unwrap()).await.unwrap();
+    // JSON has no such keys. Together these are more than the sender's memory.
+    let unwritable = ("x".repeat(400_000), std::collections::BTreeMap::from([((0, 0), 0)]));
+    for _ in 0..4 {
+        assert!(matches!(sender.send(&unwritable).await.await, Fate::Rejected(_)));
+    }
+    let _delivery = sender.send(&1).await;
+    sender.flush().await.unwrap();
+    assert_eq!(lines_in(&site.path("out")), ["1"]);
+}

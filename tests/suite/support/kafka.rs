@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -14,6 +16,7 @@ use super::{eventually, fresh_name, host};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub(crate) struct Topic {
     pub name: String,
     pub partitions: i32,
@@ -45,15 +48,39 @@ impl Topic {
         self.await_leaders().await;
     }
 
-    async fn await_leaders(&self) {
+    pub(crate) async fn await_leaders(&self) {
         let admin = self.admin();
         let led = |partition| admin.inner().fetch_watermarks(&self.name, partition, Duration::from_secs(1)).is_ok();
         eventually("the topic had leaders", async || (0..self.partitions).all(led)).await;
     }
 
-    pub(crate) async fn recreate(&self) {
+    pub(crate) async fn delete(&self) {
         self.admin().delete_topics(&[&self.name], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+    }
+
+    pub(crate) async fn recreate(&self) {
+        self.delete().await;
         self.create().await;
+    }
+
+    /// Replaces the topic's own settings, and waits until the broker has them.
+    pub(crate) async fn configure(&self, entries: &[(&str, &str)]) {
+        let (admin, options, specifier) = (self.admin(), AdminOptions::new(), ResourceSpecifier::Topic(&self.name));
+        let change = AlterConfig { specifier, entries: entries.iter().copied().collect() };
+        admin.alter_configs([&change], &options).await.unwrap().remove(0).unwrap();
+        eventually("the broker had the settings", async || {
+            let found = admin.describe_configs([&specifier], &options).await.unwrap().remove(0).unwrap();
+            found.get(entries[0].0).unwrap().value.as_deref() == Some(entries[0].1)
+        })
+        .await;
+    }
+
+    /// The topic of markers that a beam has made for this one.
+    pub(crate) fn markers(&self) -> Self {
+        let all = self.admin().inner().fetch_metadata(None, PATIENCE).unwrap();
+        let mut names = all.topics().iter().map(|topic| topic.name());
+        let name = names.find(|name| name.starts_with(&format!("{}.summerhouse.", self.name))).unwrap().into();
+        Self { name, partitions: 1, broker: self.broker.clone() }
     }
 
     pub(crate) async fn grow(&mut self, partitions: i32) {

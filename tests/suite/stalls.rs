@@ -1,0 +1,141 @@
+//! A store that stops taking writes, as users of other engines have met it.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use summerhouse::register::{Certainty, Registers, Versioned};
+use summerhouse::store::{Bookmark, Cells, Page, Store, Table, Written, async_trait};
+use summerhouse::*;
+use tokio_util::sync::CancellationToken;
+
+use crate::beams::lines_in;
+use crate::support::kafka::Topic;
+use crate::support::*;
+
+/// Holds all writes until it is released.
+#[derive(Clone)]
+struct Stalled {
+    store: Arc<dyn Store>,
+    released: CancellationToken,
+    writes: Arc<AtomicUsize>,
+}
+
+impl Stalled {
+    async fn new(site: &Site) -> Self {
+        Self { store: site.database().await.store, released: CancellationToken::new(), writes: Arc::default() }
+    }
+
+    /// A deployment with a small cache, whose epochs are short.
+    fn deploy(&self, site: &Site, plan: &Plan, change: impl FnOnce(&mut Settings)) -> Deployment {
+        site.deploy_with(plan, |settings| {
+            settings.ledger = Some(site.store.parse().unwrap());
+            settings.stores.default = Some(Place::store(self.clone()));
+            settings.cache_size = 64 << 10;
+            change(settings);
+        })
+    }
+
+    async fn last_a_while(&self) {
+        eventually("a write was held", async || self.writes.load(SeqCst) > 0).await;
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+    }
+}
+
+#[async_trait]
+impl Registers for Stalled {
+    async fn get(&self, name: &str, certainty: Certainty) -> Result<Option<Versioned>> {
+        self.store.get(name, certainty).await
+    }
+
+    async fn swap(&self, name: &str, expected: u64, value: &[u8]) -> Result<bool> {
+        self.store.swap(name, expected, value).await
+    }
+}
+
+#[async_trait]
+impl Store for Stalled {
+    fn buckets(&self) -> u16 {
+        self.store.buckets()
+    }
+
+    async fn write(&self, table: Table, epoch: u64, cells: Arc<[Cells]>) -> Result<()> {
+        self.writes.fetch_add(1, SeqCst);
+        self.released.cancelled().await;
+        self.store.write(table, epoch, cells).await
+    }
+
+    async fn written(&self, table: Table) -> Result<Written> {
+        self.store.written(table).await
+    }
+
+    async fn load(&self, table: Table, wanted: Arc<Cells>) -> Result<Cells> {
+        self.store.load(table, wanted).await
+    }
+
+    async fn read(&self, table: Table, from: Frontier, key: &[u8], windows: RangeInclusive<i64>) -> Result<Cells> {
+        self.store.read(table, from, key, windows).await
+    }
+
+    async fn scan(&self, table: Table, from: Frontier, after: &Bookmark) -> Result<Page> {
+        self.store.scan(table, from, after).await
+    }
+
+    async fn drop_below(&self, table: Table, frontier: Frontier) -> Result<()> {
+        self.store.drop_below(table, frontier).await
+    }
+
+    async fn absorb(&self, base: Table, epoch: u64, overlay: Table) -> Result<()> {
+        self.store.absorb(base, epoch, overlay).await
+    }
+
+    async fn delete(&self, table: Table) -> Result<()> {
+        self.store.delete(table).await
+    }
+}
+
+/// apache/flink#6782 and #4605
+async fn reading_waits_for_writes_and_a_crash_loses_none_that_were_pending(site: Site) {
+    let (stalled, words) = (Stalled::new(&site).await, (0..20_000).map(|word| format!("{word:100}")));
+    site.append("in", lines(words.clone()));
+    let deployment = stalled.deploy(&site, &wordcount(), |_| {});
+    tokio::select! {
+        ended = finish(&deployment) => panic!("{ended:?}"),
+        () = stalled.last_a_while() => {}
+    }
+    let committed = deployment.status().await.unwrap().spouts["lines"].records;
+    assert!((1..20_000).contains(&committed), "{committed} records were committed");
+    assert_eq!(stalled.writes.load(SeqCst), 1);
+    let recovered = site.run(&wordcount()).await.unwrap();
+    assert!(dump(&recovered, "counts").await == expected(&wordcount(), "lines", words, "counts"));
+}
+
+on_both_stores!(reading_waits_for_writes_and_a_crash_loses_none_that_were_pending);
+
+/// apache/flink#25167
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_partition_that_waits_for_the_store_is_not_taken_for_idle() {
+    let plan = Plan::new(|t| {
+        let events = t.spout("events", json(|time: &i64| *time)).map(|time| (time % 100, 1u64));
+        let sums = events.window(Tumbling::seconds(1)).sum_by_key(t.store("sums", Batcher::minutes(1)));
+        sums.closed().map(|window| (window.value, window.correction)).write(t.beam("closed"));
+    });
+    let (site, topic) = (Site::embedded(), Topic::new(2).await);
+    let stalled = Stalled::new(&site).await;
+    // Each partition has every time, so that a window which closes early is short.
+    topic.send((0..=10_000).flat_map(|time| [time.to_string(), time.to_string()]));
+    let deployment = stalled.deploy(&site, &plan.unwrap(), |settings| {
+        settings.spouts.bind(&topic.url()).unwrap();
+        settings.beams.default = Some(Place::Path(site.path("out")));
+        (settings.until_end, settings.workers) = (false, 1.try_into().unwrap());
+    });
+    during(&deployment, async {
+        stalled.last_a_while().await;
+        stalled.released.cancel();
+        eventually("all windows closed", async || lines_in(&site.path("out")).len() >= 1000).await;
+    })
+    .await;
+    assert_eq!(lines_in(&site.path("out")), ["[20,false]"; 1000]);
+}
