@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use rdkafka::mocking::MockCluster;
 use rdkafka::ClientConfig;
 use rdkafka::bindings::{rd_kafka_handle_mock_cluster, rd_kafka_mock_set_controller_id};
+use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, DefaultProducerContext, Producer};
 use rdkafka::types::{RDKafkaApiKey as Request, RDKafkaRespErr as Reply};
 use summerhouse::*;
@@ -67,7 +67,9 @@ async fn a_beam_needs_no_right_to_a_consumer_group() {
     let cluster = mock.cluster();
     site.append("in", "a\n");
     finish(&copying(&site, &topic.url(), true)).await.unwrap();
-    let mut beam = connectors::open_beam("out", &topic.url().parse().unwrap(), &site.settings()).unwrap();
+    // The mock's transaction markers have no checksum.
+    let place = format!("{}?check.crcs=false", topic.url()).parse().unwrap();
+    let mut beam = connectors::open_beam("out", &place, &site.settings()).unwrap();
     // The first to look for a coordinator is the transactional producer.
     cluster.request_errors(Request::FindCoordinator, &[Reply::RD_KAFKA_RESP_ERR_NO_ERROR]);
     cluster.request_errors(Request::FindCoordinator, &[Reply::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED; 100]);
