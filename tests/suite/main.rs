@@ -28,6 +28,7 @@ mod kafka;
 mod kafka_trouble;
 mod keyspace_changes;
 mod laws;
+mod layers;
 mod lookups;
 mod manifests;
 mod namespaces;
