@@ -78,6 +78,20 @@ pub enum Error {
         key: String,
     },
 
+    /// A total has outgrown what a store takes.
+    #[error(
+        "the value for key {key} in store `{store}` would take {bytes} bytes, over the limit of 15 MiB; \
+         spread it over more keys or windows, or use a sketch"
+    )]
+    TooLarge {
+        /// The store's name.
+        store: String,
+        /// The key, as JSON.
+        key: String,
+        /// The value's stored size.
+        bytes: usize,
+    },
+
     /// An object does not fit its type. Nothing of it was written.
     #[error("{0}")]
     Misfit(String),
@@ -110,6 +124,15 @@ impl Error {
 
     pub(crate) fn damaged(cause: impl Display) -> Self {
         Self::Damaged(cause.to_string())
+    }
+
+    /// Says where the bytes lie that are damaged or do not fit.
+    pub(crate) fn found_in(self, place: impl Display) -> Self {
+        match self {
+            Self::Damaged(cause) => Self::Damaged(format!("{place}: {cause}")),
+            Self::Mismatch(cause) => Self::Mismatch(format!("{place}: {cause}")),
+            other => other,
+        }
     }
 
     pub(crate) fn worker(cause: impl Display) -> Self {

@@ -43,7 +43,10 @@ pub(crate) async fn read<T: DeserializeOwned>(
     certainty: Certainty,
 ) -> Result<Option<Versioned<T>>> {
     let Some(Versioned { version, value }) = place.get(name, certainty).await? else { return Ok(None) };
-    Ok(Some(Versioned { version, value: stored::decode(&value)? }))
+    Ok(Some(Versioned {
+        version,
+        value: stored::decode(&value).map_err(|error| error.found_in(format_args!("the record `{name}`")))?,
+    }))
 }
 
 /// Swaps, and finds out what became of a swap whose reply was lost.

@@ -47,20 +47,29 @@ pub fn main(name: &str, build: impl for<'a> FnOnce(&Topology<'a>)) -> ExitCode {
     finish(async { execute(name, plan?, args).await })
 }
 
-/// Parses the arguments, or exits. A complaint does not quote a URL's options, which may be secrets.
+/// Parses the arguments, or exits.
 fn parse<A: FromArgMatches>(command: clap::Command) -> A {
     command.try_get_matches().and_then(|matches| A::from_arg_matches(&matches)).unwrap_or_else(|error| {
-        let args: Vec<String> = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned()).collect();
-        let options =
-            args.iter().filter_map(|arg| arg.split_once('?')).map(|(_, options)| options).filter(|it| it.contains('='));
-        if !error.use_stderr() || options.clone().next().is_none() {
+        let complaint = without_secrets(error.to_string());
+        if !error.use_stderr() || complaint == error.to_string() {
             error.exit();
         }
-        output::say(format_args!(
-            "{}",
-            options.fold(error.to_string(), |text, secret| text.replace(secret, "…")).trim_end()
-        ));
+        output::say(format_args!("{}", complaint.trim_end()));
         std::process::exit(error.exit_code())
+    })
+}
+
+/// A URL in the wrong place among the arguments is quoted as a name or a path. This takes out its options and login.
+fn without_secrets(message: String) -> String {
+    std::env::args_os().fold(message, |mut message, argument| {
+        let argument = argument.to_string_lossy();
+        if let Some((_, options)) = argument.split_once('?').filter(|(_, options)| options.contains('=')) {
+            message = message.replace(&format!("?{options}"), "?…");
+        }
+        if let Some((login, _)) = argument.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')) {
+            message = message.replace(&format!("://{login}@"), "://…@");
+        }
+        message
     })
 }
 
@@ -75,7 +84,7 @@ fn finish(command: impl Future<Output = Result<()>>) -> ExitCode {
         outcome
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    output::say(format_args!("error: {error}"));
+    output::say(format_args!("error: {}", without_secrets(error.to_string())));
     ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
 }
 

@@ -1,6 +1,7 @@
 //! Input formats and the stored encodings. Uses `algebra` and `time`.
 
 mod cells;
+pub(crate) mod checksum;
 mod envelope;
 pub(crate) mod format;
 pub(crate) mod key;

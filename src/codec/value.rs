@@ -9,6 +9,9 @@ use crate::codec::{Cell, Cells, Shape};
 use crate::error::{Error, Result};
 use crate::time::BatchId;
 
+/// The most bytes of a stored value. Cassandra refuses a write of 16 MiB, and would refuse it only after the commit.
+const LARGEST: usize = 15 << 20;
+
 /// What a store can sum and keep. Every owned [`Semigroup`] that serde can write and read is one.
 pub trait Value: Semigroup + Serialize + DeserializeOwned + 'static {}
 
@@ -24,6 +27,15 @@ pub(crate) fn encode<V: Serialize>(value: &V, out: &mut Vec<u8>) -> Result<()> {
 #[inline]
 pub(crate) fn decode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V> {
     rmp_serde::from_slice(bytes).map_err(Error::damaged)
+}
+
+/// Refuses an `encoded` value that is too large for `store` to keep.
+#[inline]
+pub(crate) fn check_size(encoded: &[u8], store: &str, key: &[u8]) -> Result<()> {
+    match encoded.len() {
+        ..=LARGEST => Ok(()),
+        bytes => Err(Error::TooLarge { store: store.into(), key: key::to_json(key)?, bytes }),
+    }
 }
 
 /// Adds `other` to the `sum` that `store` holds for `key`.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use futures::Stream;
+use futures::{Stream, TryStreamExt, future};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Ledger, Segment, key_of, records};
+use super::outputs::PIECE;
+use super::{Entry, Ledger, Segment, entries, key_of};
 use crate::codec::stored;
 use crate::error::{Error, Result};
 use crate::spout::{Envelope, Header, Record};
@@ -51,8 +52,17 @@ impl Envelope for Raw<'_> {
 }
 
 impl Chunk {
-    pub(super) fn entry(&self, segment: i64) -> Result<Entry> {
-        Ok(Entry { shelf: shelf(segment), key: key_of([self.position as u64, self.to]), value: stored::encode(self)? })
+    /// One record may be larger than a server takes in one write, so a chunk may take several entries. A key ends
+    /// with the number of its piece, and how many there are.
+    pub(super) fn entries(&self, segment: i64) -> Result<Vec<Entry>> {
+        let encoded = stored::encode(self)?;
+        let count = encoded.len().div_ceil(PIECE) as u64;
+        let entry = |(piece, bytes): (u64, &[u8])| Entry {
+            shelf: shelf(segment),
+            key: key_of([self.position as u64, self.to, piece, count]),
+            value: bytes.to_vec(),
+        };
+        Ok((1..).zip(encoded.chunks(PIECE)).map(entry).collect())
     }
 
     /// Lends `each` record, as if from `slot`.
@@ -83,7 +93,15 @@ impl Segment {
         position: usize,
         offset: u64,
     ) -> impl Stream<Item = Result<Chunk>> + use<> {
-        records(ledger, self.shelf(), key_of([position as u64, offset + 1]))
+        let mut pieces: Vec<Entry> = Vec::new();
+        entries(ledger, self.shelf(), key_of([position as u64, offset + 1])).try_filter_map(move |entry| {
+            // A chunk that lacks pieces is still being applied, and is left out like one that has none yet.
+            pieces.retain(|earlier| earlier.key.get(..16) == entry.key.get(..16));
+            let count = entry.key.last_chunk().map(|count| u64::from_be_bytes(*count));
+            pieces.push(entry);
+            let whole = (count == Some(pieces.len() as u64)).then(|| pieces.drain(..).map(|piece| piece.value));
+            future::ready(whole.map(|values| stored::decode(&values.collect::<Vec<_>>().concat())).transpose())
+        })
     }
 }
 

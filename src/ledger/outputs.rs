@@ -12,7 +12,7 @@ use crate::store::Mark;
 use crate::time::Time;
 
 /// Outputs are stored in pieces that any server takes in one write.
-const PIECE: usize = 1 << 20;
+pub(super) const PIECE: usize = 1 << 20;
 
 /// Where a partition's clock entered a new batch of some store, or stood when a run began.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,12 +50,12 @@ impl Outputs {
     pub(crate) fn entries(&self) -> Result<Vec<Entry>> {
         let letters = self.dead_letters.iter().map(DeadLetter::entry);
         let hours = self.boundaries.iter().filter(|it| it.hourly).map(|it| it.entry(Boundary::HOURS));
-        let chunks = self.chunks.1.iter().map(|chunk| chunk.entry(self.chunks.0));
+        let chunks = self.chunks.1.iter().map(|chunk| chunk.entries(self.chunks.0)).collect::<Result<Vec<_>>>()?;
         letters
             .chain(self.boundaries.iter().map(|it| it.entry(Boundary::BATCHES)))
             .chain(hours)
             .chain(self.onsets.iter().map(Onset::entry))
-            .chain(chunks)
+            .chain(chunks.into_iter().flatten().map(Ok))
             .collect()
     }
 

@@ -82,6 +82,7 @@ impl Keyspace {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim_start_matches('\u{feff}');
         let parse = || {
             if serde_json::from_str::<serde_json::Value>(text)?.get("fields").is_none() {
                 return serde_json::from_str(text);

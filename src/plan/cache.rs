@@ -141,6 +141,7 @@ impl<V: Value> Cache for Generations<V> {
             if let (address, Cached { total: Some(total), .. }) = self.young.get(entry) {
                 self.heap_bytes += total.heap_bytes();
                 value::encode(total, &mut encoded)?;
+                value::check_size(&encoded, &self.store, address.key)?;
                 cells.push(address.with(&encoded));
             }
         }

@@ -13,6 +13,11 @@ use crate::time::Time;
 /// A producer's clock may run this far ahead of ours and still move a partition's, up to the present.
 const SKEW_MILLIS: i64 = 60_000;
 
+/// The most bytes that one record may give one store or beam. They all wait until the record has succeeded.
+pub(super) const MOST_FAN_OUT: usize = 256 << 20;
+/// The position number in the origin of what followers write. Its offset is the epoch.
+pub(super) const FOLLOWERS: usize = u32::MAX as usize;
+
 /// Why a record is a dead letter. It is boxed so that success is one register wide.
 #[derive(Debug)]
 #[allow(clippy::box_collection)]
@@ -50,11 +55,15 @@ pub(crate) struct Context {
     pub missed: bool,
     /// What it adds to which counters.
     pub counted: Vec<(usize, u64)>,
+    /// Whether so much is staged that it should be combined before the next record.
+    pub(super) crowded: bool,
     pub(super) envelope: LentEnvelope,
     /// What its lookups have found. An event can hand a borrow to another branch, so it lasts as long as the record.
     pub(super) found: Vec<Rc<dyn Any>>,
     /// What stops the run, through no fault of a record.
     stopped: Option<Error>,
+    /// Whether that came from a format, and does not yet say where.
+    lacks_source: bool,
 }
 
 impl Context {
@@ -75,7 +84,9 @@ impl Context {
             counted: Vec::new(),
             envelope: LentEnvelope::default(),
             found: Vec::new(),
+            crowded: false,
             stopped: None,
+            lacks_source: false,
         }
     }
 
@@ -102,6 +113,30 @@ impl Context {
     #[cold]
     pub(crate) fn stop(&mut self, error: Error) -> Rejection {
         self.stopped.get_or_insert(error).to_string().into()
+    }
+
+    /// Like `stop`, for a format, which does not know where its record is from.
+    #[cold]
+    pub(super) fn stop_decoding(&mut self, error: Error) -> Rejection {
+        self.lacks_source |= self.stopped.is_none();
+        self.stop(error)
+    }
+
+    /// Says which file or topic has the record that has just failed.
+    pub(super) fn name_source(&mut self, source: &str) {
+        if std::mem::take(&mut self.lacks_source) {
+            self.stopped = self.stopped.take().map(|error| error.found_in(source));
+        }
+    }
+
+    /// Fails a record that has given the store or beam `name` more than [`MOST_FAN_OUT`].
+    #[cold]
+    pub(super) fn refuse_fan_out(&self, kind: &str, name: &str) -> Result<(), Rejection> {
+        // All totals of an epoch pass as one record.
+        if self.origin.0 == FOLLOWERS {
+            return Ok(());
+        }
+        Err(format!("{kind} `{name}`: the record fans out to over the limit of 256 MiB; split it up").into())
     }
 
     pub(crate) fn is_stopped(&self) -> bool {

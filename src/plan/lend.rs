@@ -129,9 +129,7 @@ pub(crate) fn decode_and_push<'a, T>(
             return Ok(());
         }
         Err(Undecoded::Malformed(reason)) => return Err(reason.into()),
-        Err(Undecoded::Stop(error)) => {
-            return Err(context.stop(error));
-        }
+        Err(Undecoded::Stop(error)) => return Err(context.stop_decoding(error)),
     };
     // SAFETY: the cast changes only a lifetime, and `envelope` says when the pointer is followed.
     context.envelope = LentEnvelope(unsafe { transmute::<&dyn Envelope, &'static dyn Envelope>(envelope) });

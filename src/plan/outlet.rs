@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use super::context::MOST_FAN_OUT;
 use super::{Context, Rejection};
 use crate::beam::{Beam, LARGEST_MESSAGE, Message, Messages, Origin};
 use crate::error::Result;
@@ -123,24 +124,26 @@ impl Outbox {
     /// Adds an event's message, to which it gives its time and origin.
     #[inline]
     pub(crate) fn stage(&mut self, context: &Context, message: Message<'_>) -> Result<(), Rejection> {
-        let message = Message { millis: context.time.millis(), origin: self.next_origin(context), ..message };
+        let message = Message { millis: context.time.millis(), origin: self.next_origin(context)?, ..message };
         let watermark = context.others.map(|others| others.min(context.clock));
         self.outlet.shape(&message, watermark, &mut self.messages).map_err(|reason| self.reject(reason))
     }
 
     /// Adds the message of a delta that one record has made.
     pub(crate) fn stage_delta(&mut self, context: &Context, message: Message<'_>) -> Result<(), Rejection> {
-        let message = Message { origin: self.next_origin(context), ..message };
+        let message = Message { origin: self.next_origin(context)?, ..message };
         self.add(&message, true).map_err(|reason| self.reject(reason))
     }
 
     #[inline]
-    fn next_origin(&mut self, context: &Context) -> Origin {
+    fn next_origin(&mut self, context: &Context) -> Result<Origin, Rejection> {
         if self.record.0 != context.serial {
             self.record = (context.serial, 0, self.messages.end());
+        } else if self.messages.bytes() > self.record.2.0 + MOST_FAN_OUT {
+            context.refuse_fan_out("beam", &self.name)?;
         }
         self.record.1 += 1;
-        Origin { position: context.origin.0, offset: context.origin.1, index: self.record.1 - 1 }
+        Ok(Origin { position: context.origin.0, offset: context.origin.1, index: self.record.1 - 1 })
     }
 
     #[cold]

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
+use super::context::MOST_FAN_OUT;
 use super::table::{Address, CellTable};
 use super::{Context, Rejection, StorePlan};
 use crate::codec::{Cells, Value, key, value};
@@ -77,6 +78,8 @@ pub(crate) struct PartialSums<V> {
     batch: (Range<Time>, BatchId),
     staged: Vec<Staged<V>>,
     staged_keys: Vec<u8>,
+    /// While the staged keys are no longer than this, no record can have fanned out too far.
+    safe_keys: usize,
     seed: foldhash::fast::RandomState,
     sums: CellTable<V>,
     /// The batches that `sums` may have.
@@ -86,6 +89,10 @@ pub(crate) struct PartialSums<V> {
 }
 
 impl<V: Value> PartialSums<V> {
+    /// The most that is staged for each byte of a key.
+    const MOST_PER_BYTE: usize = size_of::<Staged<V>>() + 1;
+    const SAFE_KEYS: usize = MOST_FAN_OUT / Self::MOST_PER_BYTE;
+
     pub(super) fn shared(store: &StorePlan) -> Shared {
         let sums = Rc::new(RefCell::new(Self {
             store: store.name.clone(),
@@ -101,6 +108,7 @@ impl<V: Value> PartialSums<V> {
             batch: (Time::MIN..Time::MIN, BatchId(0)),
             staged: Vec::new(),
             staged_keys: Vec::new(),
+            safe_keys: Self::SAFE_KEYS,
             seed: foldhash::fast::RandomState::default(),
             sums: CellTable::default(),
         }));
@@ -127,7 +135,24 @@ impl<V: Value> PartialSums<V> {
         }
         let Context { serial, time, clock, .. } = *context;
         self.staged.push(Staged { serial, key_end: self.staged_keys.len(), time, clock, value });
-        Ok(())
+        if self.staged_keys.len() > self.safe_keys { self.check_fan_out(context) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn check_fan_out(&mut self, context: &mut Context) -> Result<(), Rejection> {
+        context.crowded = true;
+        let (earlier, own) = self.staged.split_at(self.staged.partition_point(|it| it.serial < context.serial));
+        let bytes = size_of_val(own) + self.staged_keys.len() - earlier.last().map_or(0, |staged| staged.key_end);
+        self.safe_keys = self.staged_keys.len() + MOST_FAN_OUT.saturating_sub(bytes) / Self::MOST_PER_BYTE;
+        if bytes > MOST_FAN_OUT { context.refuse_fan_out("store", &self.store) } else { Ok(()) }
+    }
+
+    /// Gives back the memory that a large fan-out took, once its pairs are gone.
+    fn shrink(&mut self) {
+        if std::mem::replace(&mut self.safe_keys, Self::SAFE_KEYS) != Self::SAFE_KEYS {
+            self.staged.shrink_to_fit();
+            self.staged_keys.shrink_to_fit();
+        }
     }
 }
 
@@ -143,6 +168,7 @@ impl<V: Value> Partial for PartialSums<V> {
     fn undo(&mut self, serial: u64) {
         while self.staged.pop_if(|staged| staged.serial == serial).is_some() {}
         self.staged_keys.truncate(self.staged.last().map_or(0, |staged| staged.key_end));
+        self.shrink();
     }
 
     fn combine(&mut self) -> Result<usize> {
@@ -191,6 +217,7 @@ impl<V: Value> Partial for PartialSums<V> {
             }
         }
         self.staged_keys.clear();
+        self.shrink();
         Ok(self.sums.bytes() + self.heap_bytes)
     }
 

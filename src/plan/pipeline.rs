@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::context::guarded;
+use super::context::{FOLLOWERS, guarded};
 use super::follow::{Announce, Announcement};
 use super::lookup::{self, Finder};
 use super::{Context, Outbox, Outside, PartialSums, Plan, Purpose, Rejection, partial};
@@ -12,9 +12,6 @@ use crate::codec::{Cells, Value, key};
 use crate::error::{Error, Result};
 use crate::spout::Record;
 use crate::time::Time;
-
-/// The position number in the origin of what followers write. Its offset is the epoch.
-const FOLLOWERS: usize = u32::MAX as usize;
 
 /// A spout's format with everything downstream of it.
 pub(crate) type Feed<'a> = Box<dyn FnMut(&mut Context, &Record<'_>) -> Result<(), Rejection> + 'a>;
@@ -104,6 +101,11 @@ impl Pipeline {
         self.context.late_for.take()
     }
 
+    /// Says which file or topic has the record that has just failed.
+    pub(crate) fn name_source(&mut self, source: &str) {
+        self.context.name_source(source);
+    }
+
     /// What the operators knew of the last record.
     #[inline]
     pub(crate) fn context(&self) -> &Context {
@@ -126,7 +128,7 @@ impl Pipeline {
     pub(crate) fn feed(&mut self, spout: usize, record: &Record<'_>, clock: &mut Time) -> Result<(), String> {
         self.run(spout, record, *clock).inspect_err(|_| self.undo())?;
         *clock = self.context.clock;
-        if self.combines_each || !self.context.counted.is_empty() {
+        if self.combines_each | self.context.crowded || !self.context.counted.is_empty() {
             self.keep();
         }
         Ok(())
@@ -151,7 +153,8 @@ impl Pipeline {
         for (counter, amount) in self.context.counted.drain(..) {
             self.counts[counter] = self.counts[counter].saturating_add(amount);
         }
-        for partial in self.wiring.partials.iter().filter(|_| self.combines_each) {
+        let combines = self.combines_each | std::mem::take(&mut self.context.crowded);
+        for partial in self.wiring.partials.iter().filter(|_| combines) {
             let _ = partial.erased.borrow_mut().combine().map_err(|error| self.context.stop(error));
         }
     }

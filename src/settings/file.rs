@@ -1,5 +1,6 @@
 //! The settings file.
 
+use std::io::{self, Read};
 use std::num::NonZero;
 use std::path::Path;
 
@@ -76,9 +77,17 @@ impl Settings {
     }
 }
 
-/// A text file in the encoding that its byte-order mark gives, or else in UTF-8.
-pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
-    std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(std::fs::File::open(path)?))
+/// The text of a settings file, definition or secret, in the encoding that its byte-order mark gives, or else UTF-8.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    const LONGEST: usize = 16 << 20;
+    let mut text = Vec::new();
+    encoding_rs_io::DecodeReaderBytes::new(std::fs::File::open(path)?)
+        .take(LONGEST as u64 + 1)
+        .read_to_end(&mut text)?;
+    if text.len() > LONGEST {
+        return Err(io::Error::other("it is over the limit of 16 MiB"));
+    }
+    String::from_utf8(text).map_err(|_| io::Error::other("it is not UTF-8 text; save it as that"))
 }
 
 /// `spout = "URL"`, or a table of `NAME = "URL"`.

@@ -12,6 +12,10 @@ use percent_encoding::percent_decode_str;
 
 use crate::error::{Error, Result};
 
+/// How the names of the options end whose values are addresses, which messages do show.
+const ADDRESSES: [&str; 6] =
+    ["endpoint", "endpoint_url", "endpoint_url_s3", "kafka", "bootstrap.servers", "broker.list"];
+
 /// A client's settings. The values may be secrets, so they are never shown.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Options(BTreeMap<String, String>);
@@ -25,7 +29,13 @@ impl Options {
     /// These options over `defaults`, with the values that are kept elsewhere fetched.
     pub(crate) fn resolve(&self, defaults: &Options) -> Result<BTreeMap<String, String>> {
         let all: BTreeMap<_, _> = defaults.0.iter().chain(&self.0).collect();
-        all.into_iter().map(|(name, value)| Ok((name.clone(), fetch(name, value)?))).collect()
+        let resolve = |(name, value): (&String, &String)| match fetch(name, value)? {
+            value if value.contains('@') && ADDRESSES.iter().any(|end| name.ends_with(end)) => Err(Error::Usage(
+                format!("`{name}` has credentials before its host; give them as options of their own"),
+            )),
+            value => Ok((name.clone(), value)),
+        };
+        all.into_iter().map(resolve).collect()
     }
 }
 
@@ -138,11 +148,12 @@ impl FromStr for Place {
     }
 }
 
-/// Whether `text` starts like `host:9042` or `kafka:/`, or has options.
+/// Whether `text` starts like `host:9042`, `user:password@host` or `kafka:/`, or has options.
 fn looks_remote(text: &str) -> bool {
     let start = text.split('/').next().unwrap_or_default();
     let has_port = start.rsplit_once(':').is_some_and(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
     has_port
+        || start.split_once('@').is_some_and(|(login, _)| login.contains(':'))
         || (!text.starts_with(['.', '/']) && text.split_once('?').is_some_and(|(_, options)| options.contains('=')))
 }
 
@@ -157,6 +168,9 @@ impl Remote {
         let (address, query) = text.split_once('?').unwrap_or((text, ""));
         if address.contains('@') {
             return Err(malformed("has credentials before its host, where they are given as options", form));
+        }
+        if address.contains(['&', ';']) || address.split('/').next().is_some_and(|hosts| hosts.contains('=')) {
+            return Err(malformed("has options that no `?` comes before", form));
         }
         let mut options = Options::default();
         for option in query.split('&').filter(|option| !option.is_empty()) {
@@ -185,7 +199,7 @@ impl Remote {
 
     fn parse(text: &str, default_port: u16, form: &str) -> Result<Self> {
         let (Self { hosts, name, options }, wrong) = (Self::split(text, form)?, |problem| malformed(problem, form));
-        if name.is_empty() || name.contains(['/', '&', '=', ';']) {
+        if name.is_empty() || name.contains(['/', '=']) {
             return Err(wrong("needs one name after its host"));
         }
         let with_port = |host: &str| match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {

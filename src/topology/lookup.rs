@@ -68,7 +68,7 @@ impl<'a> Topology<'a> {
             });
             TableOf::loader(feed, staged)
         };
-        self.declare(Role::Table, TableOf::<W>::plan(name, key::shape_of::<K>(), F::FRAMING, Box::new(loader)))
+        self.declare(Role::Table, TableOf::<W>::plan(name, key::shape_of::<K>(), F::framing(), Box::new(loader)))
     }
 
     /// An async service of your own. `ask` gets a batch of keys, and returns those that it found

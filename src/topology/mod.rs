@@ -64,7 +64,7 @@ impl<'a> Topology<'a> {
         };
         let draft = &mut *self.draft.borrow_mut();
         draft.steps[step].detail = F::NAME.into();
-        draft.spouts.push(SpoutPlan { name: name.into(), framing: F::FRAMING, instantiate: Box::new(instantiate) });
+        draft.spouts.push(SpoutPlan { name: name.into(), framing: F::framing(), instantiate: Box::new(instantiate) });
         stream
     }
 

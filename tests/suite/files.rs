@@ -26,7 +26,12 @@ async fn files_as_people_save_them_read_like_clean_ones() {
     let clean = lines(&views);
     let utf16 =
         |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{clean}").encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    let parsed = views.each_ref().map(|view| serde_json::from_str::<serde_json::Value>(view).unwrap());
     let variants = [
+        format!("[{}]", views.join(",")).into_bytes(),
+        format!("\u{feff}{:#}\n", serde_json::json!(parsed)).replace('\n', "\r\n").into_bytes(),
+        format!("{:#}\n{:#}\n", parsed[0], parsed[1]).into_bytes(),
+        gzip(&format!("[\n{},\n{}\n]\n[]", views[0], views[1])),
         format!("\u{feff}{clean}").into_bytes(),
         clean.replace('\n', "\r\n").into_bytes(),
         clean.replace('\n', "\n \n\n").into_bytes(),
@@ -157,6 +162,94 @@ async fn the_rest_of_a_line_that_was_taken_as_whole_is_a_dead_letter() {
     let deployment = site.run(&wordcount()).await.unwrap();
     assert_eq!(counts(&deployment).await, "a=1 b=1 c=1 d=1 f=1");
     assert_eq!(dead_letters(&deployment).await.iter().map(|letter| &letter.payload[..]).collect::<Vec<_>>(), [b"e"]);
+
+    // The last line goes on after the last run, too.
+    site.append("in", "g");
+    count(&site).await;
+    site.append("in", "h\n");
+    deployment.offline(&by(Method::Rebuild)).await.unwrap();
+    assert_eq!(counts(&deployment).await, "a=1 b=1 c=1 d=1 f=1 g=1");
+}
+
+#[tokio::test]
+async fn a_line_in_utf16_that_is_being_written_is_left_too() {
+    let (site, utf16) = (Site::embedded(), |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    let (mut log, bytes) = (fs::File::create(site.input("log")).unwrap(), utf16("\u{feff}a\nhalves\n"));
+    log.write_all(&bytes[..11]).unwrap();
+    assert_eq!(count(&site).await, "a=1");
+    log.write_all(&bytes[11..]).unwrap();
+    assert_eq!(count(&site).await, "a=1 halves=1");
+}
+
+#[tokio::test]
+async fn a_json_array_may_come_in_any_pieces() {
+    let ads = [r#"}{\"],["#, r"\\", "é"];
+    let views: Vec<String> = (0..9).map(|index| view(ads[index % 3], index as i64 * 30_000)).collect();
+    let nested = |view: &String| view.replace(r#"","event_type"#, "\",\n \"x\": [{\"y\": {}}],\"event_type");
+    let text = format!("[\n {},\nnull\n]\n", views.iter().map(nested).collect::<Vec<_>>().join(",\n "));
+    let (site, wanted) = (Site::embedded(), expected(&adstats(), "events", &views, "views"));
+    let (mut file, deployment) = (fs::File::create(site.input("in")).unwrap(), site.deploy(&adstats()));
+    for piece in [&text.as_bytes()[..1]].into_iter().chain(text.as_bytes()[1..].chunks(67)) {
+        file.write_all(piece).unwrap();
+        finish(&deployment).await.unwrap();
+    }
+    for method in [Method::Recompute, Method::Rebuild] {
+        assert_eq!(dump(&deployment, "views").await, wanted);
+        deployment.offline(&by(method)).await.unwrap();
+    }
+    assert_eq!(dump(&deployment, "views").await, wanted);
+    assert_eq!(dead_letters(&deployment).await.iter().map(|letter| &letter.payload[..]).collect::<Vec<_>>(), [b"null"]);
+
+    site.append("cut", &text[..20]);
+    assert_fails(finish(&deployment).await, "cut: the JSON object at byte 3 does not end");
+
+    let piped = Site::embedded();
+    let mut command = piped.command("adstats", &["run", "--spout", "-"]);
+    process::Outcome::of(command.stdin(fs::File::open(site.input("in")).unwrap())).ok();
+    assert_eq!(dump(&piped.deploy(&adstats()), "views").await, wanted);
+}
+
+#[tokio::test]
+async fn an_array_of_objects_is_one_event_if_the_type_is_a_list() {
+    let plan = Plan::new(|t| {
+        let baskets = t.spout("baskets", json(untimed::<Vec<serde_json::Value>>()));
+        baskets.map(|basket| basket.len().to_string()).count(t.store("counts", Batcher::unit()));
+    });
+    let site = Site::embedded();
+    site.append("in", "[{},{}]\n[{}]\n");
+    assert_eq!(counts(&site.run(&plan.unwrap()).await.unwrap()).await, "1=1 2=1");
+}
+
+#[tokio::test]
+async fn a_file_that_is_packed_another_way_is_not_read_as_lines() {
+    for start in [&b"PK\x03\x04\x14\0"[..], b"BZh91AY&SY", b"\xfd7zXZ\0"] {
+        let site = Site::embedded();
+        site.append("packed", [start, b"\nnonsense\n"].concat());
+        assert_fails(site.run(&wordcount()).await, "packed: it is a zip file, a workbook, bzip2 or xz");
+    }
+}
+
+#[tokio::test]
+async fn an_edit_after_a_numbered_copy_is_no_rotation() {
+    // Saving in place shows by the lines that are left, and any other way by the file being a new one.
+    for (save, edited) in [(SAVES[0], "the cat\nsat\n"), (SAVES[1], "THE CAT\nSAT\n")] {
+        for pattern in ["notes", ""] {
+            let site = Site::embedded();
+            let deployment = reading(&site, pattern, |_| {});
+            site.append("notes", "teh cat\nsat\n");
+            finish(&deployment).await.unwrap();
+            fs::copy(site.input("notes"), site.input("notes.1")).unwrap();
+            save(&site.input("notes"), edited);
+            assert_fails(finish(&deployment).await, "beside its copy notes.1");
+            assert_eq!(counts(&deployment).await, "cat=1 sat=1 teh=1");
+        }
+    }
+    let site = Site::embedded();
+    site.append("log", "up\nup\ndown\nup\n");
+    count(&site).await;
+    fs::copy(site.input("log"), site.input("log.1")).unwrap();
+    fs::write(site.input("log"), "down\nup\nup\nup\n").unwrap();
+    assert_eq!(count(&site).await, "down=2 up=6");
 }
 
 #[tokio::test]

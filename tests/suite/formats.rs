@@ -86,7 +86,7 @@ fn assert_read((counts, reasons): Read, wanted: &str, parts: &[&str]) {
     reasons.iter().zip(parts).for_each(|(reason, part)| assert_says(reason, part));
 }
 
-fn unhex(hex: &str) -> Vec<u8> {
+pub(crate) fn unhex(hex: &str) -> Vec<u8> {
     (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
 }
 
@@ -100,7 +100,7 @@ fn long(number: i64) -> Vec<u8> {
     bytes
 }
 
-fn record_of(name: &str, fields: &[(&str, &str)]) -> String {
+pub(crate) fn record_of(name: &str, fields: &[(&str, &str)]) -> String {
     let fields: Vec<_> = fields.iter().map(|(name, kind)| format!(r#"{{"name":"{name}","type":{kind}}}"#)).collect();
     format!(r#"{{"type":"record","name":"{name}","fields":[{}]}}"#, fields.join(","))
 }
@@ -556,8 +556,25 @@ async fn a_csv_header_that_does_not_fit_stops_the_run() {
         ("shop,\"units,sold_at\na,1,1\n", "a quote is not closed"),
         ("shop,units,sold_at\na,1,2\nshop,sold_at,units\nb,2,1\n", "in another order"),
     ] {
-        assert_fails(read_file(&sales(), text).await, cause);
+        let refusal = read_file(&sales(), text).await.unwrap_err();
+        ["sales.csv: the CSV header", cause].iter().for_each(|part| assert_says(&refusal, part));
     }
+    assert_fails(read_file(&sales(), "x".repeat((1 << 20) + 1)).await, "over the limit of 1 MiB");
+    let wide = format!("shop,units,sold_at\na,1,1{}\nb,1,1{0},\n", ",".repeat(99_997));
+    assert_read(read_file(&sales(), wide).await.unwrap(), "a/1/1/-=1", &["over the limit of 100000 fields"]);
+}
+
+#[tokio::test]
+async fn a_tables_bad_header_is_named_too() {
+    let plan = Plan::new(|t| {
+        let units = t.table("units", csv(untimed()), |sale: Sale| (sale.shop, sale.units));
+        t.spout("shops", text()).lookup(units).map(|(shop, _)| shop).count(t.store("counts", Batcher::unit()));
+    });
+    let site = Site::embedded();
+    std::fs::write(site.path("units.csv"), "Units in May\n").unwrap();
+    let deployment =
+        site.deploy_with(&plan.unwrap(), |settings| settings.tables.default = Some(Place::Path(site.path("units.csv"))));
+    assert_fails(finish(&deployment).await, "units.csv: the CSV header \"Units in May\"");
 }
 
 #[tokio::test]

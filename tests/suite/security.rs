@@ -1,5 +1,9 @@
 //! TLS and logins, and servers that go down, on a secured Kafka and Cassandra of their own.
 
+use nix::sys::signal::Signal;
+
+use crate::support::druid::http;
+use crate::support::kafka::Topic;
 use crate::support::process::{Outcome, program, servers};
 use crate::support::*;
 
@@ -97,4 +101,46 @@ async fn a_server_that_is_down_is_waited_for() {
     servers("start", "kafka");
     generate(&topic);
     await_totals(3).await;
+}
+
+/// The ordinary servers ask for no login, so they let a run go on with these.
+#[tokio::test]
+#[ignore = "needs the servers: run scripts/test"]
+async fn secrets_reach_no_log_status_metric_or_stored_record() {
+    let (site, topic) = (Site::embedded(), Topic::new(1).await);
+    let secrets = ["sasl.password", "ssl.key.password", "sasl.oauthbearer.client.secret"].map(|it| format!("{it}=hunter2"));
+    let spout = format!("{}?debug=all&sasl.username=me&{}", topic.url(), secrets.join("&"));
+    let store = format!("{}?username=me&password=hunter2", Site::cassandra().await.store);
+    let archive = format!("s3://summerhouse/secrets?endpoint=http://{}:8333&access_key_id=summerhouse&secret_access_key={PASSWORD}", host());
+    let places = ["--spout", &spout, "--store", &store, "--ledger", "ledger", "--archive", &archive, "--log-level", "trace"];
+    topic.send([view("a", 1), "garbage".into(), view("b", 200_000)]);
+
+    let mut command = site.command("adstats", &[&["run", "--listen", "127.0.0.1:0"], &places[..]].concat());
+    let mut run = site.start(command.env("SUMMERHOUSE_TOKEN", "hunter2"));
+    let url = run.url().await;
+    let fetch = async |path: &str| {
+        let response = http().get(format!("{url}{path}")).bearer_auth("hunter2").send().await.unwrap();
+        response.text().await.unwrap()
+    };
+    eventually("the records were counted", async || fetch("/stores/views?key=b").await.contains(r#""value":1"#)).await;
+    let mut shown = Vec::new();
+    for path in ["/metrics", "/dashboard/state", "/dashboard/letters"] {
+        shown.push(fetch(path).await);
+    }
+    run.signal(Signal::SIGTERM);
+    assert!(run.end().await.success());
+    shown.push(run.log());
+    for args in ["status", "status --json", "dead-letters", "plan", "plan --check", "offline --rebuild"] {
+        let outcome = site.call("adstats", &[&args.split(' ').collect::<Vec<_>>(), &places[..]].concat()).ok();
+        shown.push(outcome.out + &outcome.err);
+    }
+    let ledger = rusqlite::Connection::open(site.path("ledger").join(format!("{}.sqlite", site.name))).unwrap();
+    let mut select = ledger.prepare("SELECT value FROM registers UNION ALL SELECT value FROM entries").unwrap();
+    let unpack = |record: Vec<u8>| lz4_flex::block::decompress_size_prepended(&record[1..record.len() - 4]).unwrap();
+    let records = select.query_map([], |row| row.get(0).map(unpack)).unwrap();
+    shown.push(records.map(|record| String::from_utf8_lossy(&record.unwrap()).into_owned()).collect());
+    assert_says(shown.last().unwrap(), "garbage");
+
+    let leaks = shown.iter().flat_map(|text| text.lines()).filter(|it| it.contains("hunter2") || it.contains(PASSWORD));
+    assert_eq!(leaks.collect::<Vec<_>>(), [""; 0]);
 }

@@ -7,31 +7,74 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::cli::output::print;
+use crate::codec::format::json_syntax;
 use crate::error::{Error, Result};
 use crate::objects::{Id, Objects};
 
 /// How much text may wait to be stored. The more is stored at once, the fewer requests it takes.
 const BYTES_IN_FLIGHT: u32 = 16 << 20;
-/// No object that fits is longer as a line, even with every character escaped.
-const LONGEST_LINE: u32 = 8 << 20;
+/// No object that fits has a longer text, even with every character escaped.
+const LONGEST: usize = 8 << 20;
 
 fn standard_input() -> impl BufRead {
     BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(io::stdin()))
 }
 
-pub(super) fn read_all() -> Result<String> {
-    io::read_to_string(standard_input().take(LONGEST_LINE.into()))
-        .map_err(|error| Error::refused("standard input", error))
+fn unreadable(error: io::Error) -> Error {
+    Error::refused("standard input", error)
 }
 
-/// `None` at the end of the input.
-fn read_line(input: &mut impl BufRead) -> Option<Result<String>> {
-    let mut line = String::new();
-    match input.take(LONGEST_LINE.into()).read_line(&mut line) {
-        Ok(0) => None,
-        Ok(size) if size == LONGEST_LINE as usize => Some(Err(Error::Misfit("it is over the limit of 8 MiB".into()))),
-        Ok(_) => Some(Ok(line)),
-        Err(error) => Some(Err(Error::refused("standard input", error))),
+fn as_text(bytes: Vec<u8>) -> Result<String> {
+    if bytes.len() > LONGEST {
+        return Err(Error::Misfit("it is over the limit of 8 MiB".into()));
+    }
+    String::from_utf8(bytes).map_err(|_| Error::Misfit("it is not UTF-8 text".into()))
+}
+
+pub(super) fn read_all() -> Result<String> {
+    let mut bytes = Vec::new();
+    standard_input().take(LONGEST as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    as_text(bytes)
+}
+
+/// The lines of standard input or, if it is a JSON array or is indented, its objects.
+struct Texts {
+    input: Box<dyn BufRead>,
+    is_spread: bool,
+    /// The number of the line that has been reached.
+    line: usize,
+}
+
+impl Texts {
+    fn open() -> io::Result<Self> {
+        let (mut input, mut start) = (standard_input(), Vec::new());
+        while json_syntax::is_spread(&start).is_none() && input.by_ref().take(1).read_to_end(&mut start)? > 0 {}
+        let is_spread = json_syntax::is_spread(&start) == Some(true);
+        Ok(Self { input: Box::new(io::Cursor::new(start).chain(input)), is_spread, line: 1 })
+    }
+
+    /// The next one, after the number of its first line.
+    fn next(&mut self) -> io::Result<Option<(usize, Vec<u8>)>> {
+        let (mut objects, mut text, mut first) = (json_syntax::Objects::default(), Vec::new(), self.line);
+        while text.len() <= LONGEST
+            && let part @ [_, ..] = self.input.fill_buf()?
+        {
+            let (gap, end) = match self.is_spread {
+                false => (0, memchr::memchr(b'\n', part).map(|at| at + 1)),
+                true if text.is_empty() && json_syntax::gap(part) > 0 => (json_syntax::gap(part), None),
+                true => (0, objects.end_in(part)),
+            };
+            let taken = if gap > 0 { gap } else { end.unwrap_or(part.len()) };
+            self.line += memchr::memchr_iter(b'\n', &part[..taken]).count();
+            text.extend(&part[gap..taken]);
+            self.input.consume(taken);
+            if gap > 0 {
+                first = self.line;
+            } else if end.is_some() {
+                break;
+            }
+        }
+        Ok((!text.is_empty()).then_some((first, text)))
     }
 }
 
@@ -40,14 +83,16 @@ pub(super) async fn insert(objects: &Objects, kind: &str, time_field: Option<Str
     let (reader, room) = (objects.reader(kind).await?, Arc::new(Semaphore::new(BYTES_IN_FLIGHT as usize)));
     let (sender, mut receiver) = mpsc::unbounded_channel();
     let reading = tokio::task::spawn_blocking(move || {
-        let (mut input, runtime) = (standard_input(), tokio::runtime::Handle::current());
-        for (number, line) in (1u64..).zip(std::iter::from_fn(|| read_line(&mut input))) {
+        let (mut input, runtime) = (Texts::open().map_err(unreadable)?, tokio::runtime::Handle::current());
+        while let Some((number, line)) = input.next().map_err(unreadable)? {
             let at_line = |error| Error::Misfit(format!("line {number}: {error}. Only the lines before it are stored"));
-            let line = line.map_err(at_line)?;
-            if line.trim().is_empty() {
+            let line = as_text(line).map_err(at_line)?;
+            // Joining files with `cat` leaves their byte-order marks at the start of lines.
+            let line = line.trim_start_matches('\u{feff}').trim_end();
+            if line.is_empty() {
                 continue;
             }
-            let object = reader.accept(line.trim_end(), time_field.as_deref()).map_err(at_line)?;
+            let object = reader.accept(line, time_field.as_deref()).map_err(at_line)?;
             // A short line still makes several rows.
             let permit = runtime.block_on(Arc::clone(&room).acquire_many_owned(line.len().max(256) as u32));
             if sender.send((object, permit)).is_err() {

@@ -27,6 +27,9 @@ use crate::metrics::Phase;
 
 /// However many watch a run, its ledger and stores are asked no more often than this.
 const STATUS_EVERY: Duration = Duration::from_secs(2);
+/// Connections at a time. Those of a run must leave it the file descriptors that it needs itself.
+const MOST_READERS: usize = 10_000;
+const MOST_WATCHERS: usize = 256;
 
 #[derive(clap::Args)]
 pub(super) struct ServeArgs {
@@ -41,15 +44,14 @@ impl ServeArgs {
     /// It keeps no state, so any number may run, and each is ready at once.
     pub(super) async fn execute(&self, deployment: Deployment) -> Result<()> {
         let listener = Listener::bind(&self.listen, &self.token).await?;
-        let serve =
-            listener.serve(probes(|| true), routes::router(deployment.into()), async { _ = interrupted().await });
+        let serve = listener.serve(probes(|| true), routes::router(deployment.into()), MOST_READERS, interrupted());
         // A client that never finishes its request must not keep the process alive.
         let give_up = async {
             interrupted().await?;
             tokio::time::timeout(Duration::from_secs(5), interrupted()).await.unwrap_or(Ok(()))
         };
         tokio::select! {
-            served = serve => served,
+            () = serve => Ok(()),
             stopped = give_up => stopped,
         }
     }
@@ -69,11 +71,7 @@ pub(super) fn watch(listener: Listener, deployment: &Arc<Deployment>) -> JoinSet
 
     let mut tasks = JoinSet::new();
     tasks.spawn(dashboard.keep_history());
-    tasks.spawn(async {
-        if let Err(error) = listener.serve(open, guarded, std::future::pending()).await {
-            tracing::warn!("the run goes on unwatched: {error}");
-        }
-    });
+    tasks.spawn(listener.serve(open, guarded, MOST_WATCHERS, std::future::pending::<()>()));
     tasks
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod confluent;
 mod csv;
 mod decoder;
 mod json;
+mod probe;
 mod protobuf;
 mod scratch;
 mod text;
@@ -16,6 +17,7 @@ pub(crate) use confluent::Schemas;
 pub(crate) use csv::syntax as csv_syntax;
 pub use csv::{Csv, csv};
 pub use decoder::{Decoder, decoder};
+pub(crate) use json::syntax as json_syntax;
 pub use json::{Json, json};
 pub use protobuf::{Protobuf, protobuf};
 pub use scratch::Scratch;
@@ -37,7 +39,9 @@ pub trait Format<'a, T>: Send + Sync + 'static {
     const NAME: &'static str;
 
     /// How a file is cut into records.
-    const FRAMING: Framing = Framing::Lines;
+    fn framing() -> Framing {
+        Framing::Lines
+    }
 
     /// The event in `payload`, or `None` if it holds no event, like a blank line between JSON values.
     ///
@@ -63,6 +67,8 @@ pub trait Format<'a, T>: Send + Sync + 'static {
 pub enum Framing {
     /// A line is a record.
     Lines,
+    /// The same, unless the file starts as a JSON array of objects or as an indented object. Then each object is one.
+    JsonObjects,
     /// A row of CSV is a record. It takes several lines if its quotes do.
     Csv,
     /// The same, but the first row is no record. It comes with each of the others, as the header `csv-header`.
@@ -99,4 +105,8 @@ fn resolve(time: impl EventTime, record: Time) -> Result<Time, String> {
 #[inline]
 fn utf8(payload: &[u8]) -> Result<&str, String> {
     simdutf8::basic::from_utf8(payload).map_err(|_| "the record is not UTF-8 text".into())
+}
+
+pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }

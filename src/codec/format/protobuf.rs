@@ -67,7 +67,10 @@ where
     F: Fn(&T) -> R + Send + Sync + 'static,
 {
     const NAME: &'static str = "protobuf";
-    const FRAMING: Framing = Framing::Messages;
+
+    fn framing() -> Framing {
+        Framing::Messages
+    }
 
     #[inline]
     fn decode(&self, payload: &'a [u8], _: &'a dyn Envelope, _: &'a Scratch) -> Result<Option<T>, Undecoded> {

@@ -11,6 +11,7 @@ pub(crate) use reader::ArchiveReader;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
+use serde::de::DeserializeOwned;
 
 use self::bucket::Bucket;
 use crate::codec::stored;
@@ -38,14 +39,16 @@ impl Archive {
         self.put(&self.root.clone().join(MARKER), stored::encode(&MARKER)?).await
     }
 
-    /// Refuses a place other than the one where the archive was created.
+    /// Refuses a place other than the one where the archive was created, and an archive of another format.
     pub(crate) async fn check(&self) -> Result<()> {
-        match self.bucket.objects.head(&self.root.clone().join(MARKER)).await {
+        let marker = self.root.clone().join(MARKER);
+        match self.bucket.objects.head(&marker).await {
             Err(object_store::Error::NotFound { .. }) => Err(Error::Mismatch(format!(
                 "{} does not hold this deployment's archive; point --archive at the place that does",
                 self.bucket.place
             ))),
-            other => other.map(drop).map_err(|error| self.bucket.explain(error)),
+            Err(error) => Err(self.bucket.explain(error)),
+            Ok(_) => self.fetch::<String>(&marker).await.map(drop),
         }
     }
 
@@ -79,8 +82,9 @@ impl Archive {
         Ok(paths)
     }
 
-    async fn fetch(&self, path: &Path) -> Result<Vec<Chunk>> {
+    async fn fetch<T: DeserializeOwned>(&self, path: &Path) -> Result<T> {
         let bytes = async { self.bucket.objects.get(path).await?.bytes().await };
-        stored::decode(&bytes.await.map_err(|error| self.bucket.explain(error))?)
+        let bytes = bytes.await.map_err(|error| self.bucket.explain(error))?;
+        stored::decode(&bytes).map_err(|error| error.found_in(format_args!("{path} in {}", self.bucket.place)))
     }
 }

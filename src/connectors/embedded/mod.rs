@@ -70,7 +70,7 @@ async fn open_file(
     });
     match format.await? {
         0 => return Err(missing()),
-        format => stored::check_format(format)?,
+        format => stored::check_format(format).map_err(|error| error.found_in(path.display()))?,
     }
     Ok(pool)
 }

@@ -107,11 +107,12 @@ impl Pool {
     fn explain(&self, fault: Fault) -> Error {
         let path = self.path.display();
         match fault {
-            Fault::Other(error) => error,
+            Fault::Other(error) => error.found_in(path),
+            Fault::Sqlite(error @ rusqlite::Error::InvalidColumnType(..)) => Error::damaged(error).found_in(path),
             Fault::Sqlite(error) => match error.sqlite_error_code() {
                 Some(ErrorCode::DatabaseBusy) => Error::unavailable(path, "another process holds its write lock"),
                 Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                    Error::damaged(format!("{path}: {error}"))
+                    Error::damaged(format!("{error}; restore it from a backup")).found_in(path)
                 }
                 _ => Error::refused(path, error),
             },

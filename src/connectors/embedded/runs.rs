@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::pool::Outcome;
-use crate::codec::{Cell, Cells, successor};
+use crate::codec::{Cell, Cells, checksum, successor};
 use crate::store::Table;
 use crate::time::BatchId;
 
@@ -18,7 +18,7 @@ pub(super) const PAGE: usize = 8192;
 /// How many blocks a scan or merge holds in memory.
 pub(super) const BLOCKS_AT_ONCE: usize = 256;
 /// What a block's row takes in its page besides its cells and last key.
-const ROW_OVERHEAD: usize = 80;
+const ROW_OVERHEAD: usize = 80 + checksum::SIZE;
 /// Runs are merged once this many are of like size.
 const MERGE_WIDTH: usize = 12;
 /// A run is of like size if it is at most this many times as large as all newer ones together.
@@ -55,7 +55,7 @@ impl Run {
             let block =
                 select.query_row((self.id, next.key, next.window), |row| row.get::<_, Vec<u8>>(0)).optional()?;
             let Some(block) = block else { break };
-            for cell in Cells::parse(&block) {
+            for cell in Cells::parse(checksum::verify(&block)?) {
                 let cell = cell?;
                 while let Some(passed) = inside.next_if(|want| want.cmp_address(&cell).is_le()) {
                     if passed.cmp_address(&cell).is_eq() { found.push(cell) } else { absent.push(passed) }
@@ -113,7 +113,7 @@ pub(super) fn newest(db: &Connection, runs: &[Run], first: Point<'_>, last: Opti
     'runs: for run in runs {
         let mut blocks = select.query((run.id, first.0, first.1))?;
         while let Some(block) = blocks.next()? {
-            for cell in Cells::parse(block.get_ref(0)?.as_blob()?) {
+            for cell in Cells::parse(checksum::verify(block.get_ref(0)?.as_blob()?)?) {
                 match cell? {
                     cell if (cell.key, cell.window) < first => {}
                     cell if last.is_some_and(|last| (cell.key, cell.window) > last) => continue 'runs,
@@ -207,7 +207,7 @@ impl<'db> NewRun<'db> {
                 (first_window, last_window) = (first_window.min(cell.window), last_window.max(cell.window));
                 (last, cells) = (cell, rest);
             }
-            insert.execute((self.table.id, self.run.id, last.key, last.window, block.bytes()))?;
+            insert.execute((self.table.id, self.run.id, last.key, last.window, checksum::append(block.bytes())))?;
             self.run.bytes += block.bytes().len() as i64;
         }
         self.run.windows = first_window..=last_window;

@@ -8,6 +8,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::open_file;
 use super::pool::{Outcome, Pool};
+use crate::codec::checksum;
 use crate::connectors::Access;
 use crate::connectors::wide::never_built;
 use crate::error::Result;
@@ -52,7 +53,8 @@ fn expiry(expires: Time) -> Option<i64> {
 
 fn value_of(db: &Connection, partition: &[u8], key: &[u8]) -> Outcome<Option<Vec<u8>>> {
     let values = params![partition, key, Time::now().millis()];
-    Ok(db.prepare_cached(GET)?.query_row(values, |row| row.get(0)).optional()?)
+    let stored: Option<Vec<u8>> = db.prepare_cached(GET)?.query_row(values, |row| row.get(0)).optional()?;
+    Ok(stored.as_deref().map(checksum::verify).transpose()?.map(Into::into))
 }
 
 #[async_trait]
@@ -65,7 +67,13 @@ impl WideRows for EmbeddedRows {
             let (mut statement, now) = (db.prepare_cached(PUT)?, Time::now().millis());
             for put in puts {
                 let expires = if put.value.is_some() { expiry(put.expires) } else { Some(now) };
-                statement.execute(params![put.partition, put.key, put.stamp, put.value.as_deref(), expires])?;
+                statement.execute(params![
+                    put.partition,
+                    put.key,
+                    put.stamp,
+                    put.value.as_deref().map(checksum::append),
+                    expires
+                ])?;
             }
             db.prepare_cached("DELETE FROM objects WHERE expires < ?")?.execute([now - GRACE])?;
             Ok(())
@@ -83,7 +91,13 @@ impl WideRows for EmbeddedRows {
             }
             let mut statement = db.prepare_cached(PUT)?;
             for swap in swaps {
-                statement.execute(params![partition, swap.key, i64::MAX, &*swap.value, expiry(swap.expires)])?;
+                statement.execute(params![
+                    partition,
+                    swap.key,
+                    i64::MAX,
+                    checksum::append(&swap.value),
+                    expiry(swap.expires)
+                ])?;
             }
             Ok(true)
         };
@@ -107,8 +121,10 @@ impl WideRows for EmbeddedRows {
         let read = move |db: &Connection| {
             let mut select = db.prepare_cached(if descending { DESCENDING } else { ASCENDING })?;
             let values = params![partition, keys.start, keys.end, Time::now().millis(), limit];
-            let rows = select.query_map(values, |row| Ok(Row { key: row.get(0)?, value: row.get(1)? }))?;
-            Ok(rows.collect::<Result<_, _>>()?)
+            let row = |row: &rusqlite::Row| {
+                Ok(Row { key: row.get(0)?, value: checksum::verify(row.get_ref(1)?.as_blob()?)?.into() })
+            };
+            select.query_and_then(values, row)?.collect()
         };
         self.0.read(read).await
     }

@@ -74,7 +74,10 @@ impl FileBeam {
             }
             let state = match fs::read(this.hidden("receipt")) {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
-                read => Some(stored::decode(&read.map_err(|error| this.refuse(error))?)?),
+                read => {
+                    let state = stored::decode(&read.map_err(|error| this.refuse(error))?);
+                    Some(state.map_err(|error| error.found_in(this.hidden("receipt").display()))?)
+                }
             };
             // Closing would not do: a child that is being forked holds a copy of the lock.
             let outcome = work(&this, state);

@@ -10,7 +10,8 @@ use std::task::Waker;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::content::{self, Content, Fingerprint, Reached, Resumed};
+use super::content::{Content, Fingerprint, Packing, Reached, Resumed};
+use super::lines::add_seam;
 use super::listing::{self, FileId, Listed, Stamp};
 use super::reader::FileReader;
 use super::rotation::{self, Matches};
@@ -26,6 +27,8 @@ pub(super) struct Identity {
     pub fingerprint: Fingerprint,
     /// The file as it was when all of it had been read.
     pub exhausted: Option<Stamp>,
+    /// Where it once ended within a record that was taken as it was.
+    pub seams: Vec<u64>,
 }
 
 impl Identity {
@@ -69,11 +72,18 @@ impl Files {
 
     fn track(&self, file: Listed, number: u32, start: Start) -> Result<()> {
         let path = file.path.to_string_lossy().into_owned();
-        let mut identity = Identity { path, id: file.stamp.id, fingerprint: Fingerprint::default(), exhausted: None };
+        let mut identity = Identity {
+            path,
+            id: file.stamp.id,
+            fingerprint: Fingerprint::default(),
+            exhausted: None,
+            seams: Vec::new(),
+        };
         let mut offset = 0;
         if start == Start::Latest {
             let mut skip = || {
-                let Some(mut content) = Content::open(&File::open(&file.path)?, self.framing, 0, identity.fingerprint)?
+                let Some(mut content) =
+                    Content::open(&File::open(&file.path)?, self.framing, 0, identity.fingerprint, &[])?
                 else {
                     return Ok(());
                 };
@@ -150,7 +160,9 @@ impl Spout for Files {
         let Resumed::Same(content) = resumed.map_err(|error| Error::refused(listed.path.display(), error))? else {
             return Err(gone());
         };
-        let identity = Identity { fingerprint: content.fingerprint(), exhausted: None, ..Identity::of(partition)? };
+        let mut identity = Identity { fingerprint: content.fingerprint(), exhausted: None, ..Identity::of(partition)? };
+        // The last line that was read may have gone on since.
+        add_seam(&mut identity.seams, partition.offset);
         Ok(Partition { offset, identity: identity.encode(), ..partition.clone() })
     }
 
@@ -182,8 +194,8 @@ impl Tracked {
             Some(file) if identity.exhausted == Some(file.stamp) => self.partition.end = Some(partition.offset),
             Some(file) if partition.end == Some(file.stamp.size) => {}
             Some(file) => {
-                let plain = File::open(&file.path).and_then(|file| content::is_plain(&file));
-                self.partition.end = plain.unwrap_or(false).then_some(file.stamp.size);
+                let packing = File::open(&file.path).and_then(|file| Packing::of(&file));
+                self.partition.end = matches!(packing, Ok(Packing::Plain)).then_some(file.stamp.size);
             }
             None if self.held.is_some() => {}
             None if partition.lag().map_or(identity.exhausted.is_some(), |lag| lag == 0)

@@ -7,10 +7,10 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::lines::{EachLine, Lines};
+use super::lines::{EachLine, Lines, Unit};
 use super::listing;
-use super::rows::Rows;
 use crate::codec::Framing;
+use crate::codec::format::json_syntax;
 
 pub(super) const HEAD: usize = 1024;
 const TAIL: usize = 256;
@@ -25,6 +25,11 @@ pub(super) fn decode(input: impl Read + 'static) -> io::Result<Box<dyn Read>> {
     let bytes: Box<dyn Read> = match input.fill_buf()? {
         start if start.starts_with(GZIP) => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
         start if is_zstd(start) => Box::new(zstd::Decoder::with_buffer(input)?),
+        start if is_foreign(start) => {
+            let problem =
+                "it is a zip file, a workbook, bzip2 or xz, and only gzip and zstd are read; unpack or export it";
+            return Err(io::Error::other(problem));
+        }
         _ => Box::new(input),
     };
     Ok(Box::new(encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes)))
@@ -35,11 +40,31 @@ fn is_zstd(start: &[u8]) -> bool {
     start.starts_with(ZSTD) || matches!(start, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
 }
 
-/// Whether offsets in the content are offsets in the file.
-pub(super) fn is_plain(file: &File) -> io::Result<bool> {
-    let mut start = [0; 4];
-    file.read_at(&mut start, 0)?;
-    Ok(!start.starts_with(GZIP) && !is_zstd(&start) && !matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]))
+/// Packed bytes would pass for lines of nonsense.
+fn is_foreign(start: &[u8]) -> bool {
+    start.starts_with(b"PK\x03\x04")
+        || start.starts_with(b"\xfd7zXZ")
+        || (start.starts_with(b"BZh") && start.get(4..10) == Some(b"1AY&SY"))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Packing {
+    /// Offsets in the content are offsets in the file.
+    Plain,
+    Utf16,
+    Compressed,
+}
+
+impl Packing {
+    pub(super) fn of(file: &File) -> io::Result<Self> {
+        let mut start = [0; 10];
+        file.read_at(&mut start, 0)?;
+        Ok(match start {
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Self::Utf16,
+            _ if start.starts_with(GZIP) || is_zstd(&start) || is_foreign(&start) => Self::Compressed,
+            _ => Self::Plain,
+        })
+    }
 }
 
 /// Hashes of the first and the last bytes that have been read.
@@ -79,12 +104,14 @@ pub(super) enum Reached {
     End,
     /// A compressed stream stops short of its end mark.
     Break,
+    /// A complete file ends within a JSON object. What is left may hold any number of others.
+    OpenObject,
 }
 
 pub(super) struct Content {
     bytes: Box<dyn Read>,
-    /// The file itself, if it is plain.
-    plain: Option<File>,
+    file: File,
+    packing: Packing,
     lines: Lines,
     head: Vec<u8>,
     tail: Vec<u8>,
@@ -96,8 +123,8 @@ impl Content {
         let fingerprint = fingerprint.into();
         let mut file = file.try_clone()?;
         file.rewind()?;
-        let plain = is_plain(&file)?.then(|| file.try_clone()).transpose()?;
-        let mut bytes = if plain.is_some() { Box::new(file) } else { decode(file)? };
+        let (packing, raw) = (Packing::of(&file)?, file.try_clone()?);
+        let mut bytes = if packing == Packing::Plain { Box::new(raw) } else { decode(raw)? };
 
         let mut head = vec![0; offset.min(HEAD as u64) as usize];
         if !completes(bytes.read_exact(&mut head))? || fingerprint.is_some_and(|it| it.0 != xxh3_64(&head)) {
@@ -106,9 +133,9 @@ impl Content {
         let rest = offset - head.len() as u64;
         let mut end = vec![0; rest.min(TAIL as u64) as usize];
         let between = rest - end.len() as u64;
-        let skipped = match plain.as_ref() {
-            Some(mut file) => file.seek(SeekFrom::Current(between as i64)),
-            None => io::copy(&mut bytes.by_ref().take(between), &mut io::sink()),
+        let skipped = match packing {
+            Packing::Plain => file.seek(SeekFrom::Current(between as i64)),
+            _ => io::copy(&mut bytes.by_ref().take(between), &mut io::sink()),
         };
         let whole = completes(skipped.and_then(|_| bytes.read_exact(&mut end)))?;
         let mut tail = Vec::new();
@@ -116,8 +143,8 @@ impl Content {
         if !whole || fingerprint.is_some_and(|it| it.1 != xxh3_64(&tail)) {
             return Ok(Resumed::Edited);
         }
-        let lines = Lines::at(offset, tail.last().is_some_and(|last| *last != b'\n'), None);
-        Ok(Resumed::Same(Box::new(Self { bytes, plain, lines, head, tail })))
+        let lines = Lines::at(offset, tail.last().is_some_and(|last| *last != b'\n'), Unit::Line);
+        Ok(Resumed::Same(Box::new(Self { bytes, file, packing, lines, head, tail })))
     }
 
     /// Opens `file` to read its records from `offset` on, if the bytes before that are as they were.
@@ -126,15 +153,16 @@ impl Content {
         framing: Framing,
         offset: u64,
         fingerprint: Fingerprint,
+        seams: &[u64],
     ) -> io::Result<Option<Box<Self>>> {
         // This comes first, since all handles of `file` share one position.
-        let rows = rows_at(file, framing, offset)?;
+        let unit = unit_at(file, framing, offset)?;
         let Resumed::Same(mut content) = Self::resume(file, offset, fingerprint)? else { return Ok(None) };
-        content.lines.rows = rows;
+        (content.lines.unit, content.lines.seams) = (unit, seams.into());
         Ok(Some(content))
     }
 
-    /// Hands over the lines of the next chunk that start before `until`. A plain file's last line
+    /// Hands over the lines of the next chunk that start before `until`. An uncompressed file's last line
     /// needs no newline only if the file is `complete`, and no program has it open for writing.
     pub(super) fn read(&mut self, until: u64, complete: bool, each: &mut EachLine<'_>) -> io::Result<Reached> {
         let before = self.lines.buffer.len();
@@ -150,7 +178,10 @@ impl Content {
         };
         self.split(until, false, each);
         let has_rest = reached == Reached::End && self.has_unfinished_line() && self.offset() < until;
-        if has_rest && self.plain.as_ref().is_none_or(|file| complete && !listing::has_writer(file)) {
+        if has_rest && (self.packing == Packing::Compressed || complete && !listing::has_writer(&self.file)) {
+            if let Unit::Object(_) = self.lines.unit {
+                return Ok(Reached::OpenObject);
+            }
             self.split(until, true, each);
         }
         Ok(reached)
@@ -165,13 +196,19 @@ impl Content {
 
     /// A file that was truncated and has grown again would otherwise be read from the middle.
     fn is_unchanged(&self) -> io::Result<bool> {
-        let Some(file) = &self.plain else { return Ok(true) };
+        if self.packing != Packing::Plain {
+            return Ok(true);
+        }
         let now = &mut [0; TAIL][..self.tail.len()];
-        Ok(completes(file.read_exact_at(now, self.offset() - self.tail.len() as u64))? && now == self.tail)
+        Ok(completes(self.file.read_exact_at(now, self.offset() - self.tail.len() as u64))? && now == self.tail)
     }
 
     pub(super) fn offset(&self) -> u64 {
         self.lines.offset
+    }
+
+    pub(super) fn seams(&self) -> &Vec<u64> {
+        &self.lines.seams
     }
 
     pub(super) fn has_unfinished_line(&self) -> bool {
@@ -183,21 +220,23 @@ impl Content {
     }
 }
 
-/// What a reader of CSV has learnt of the header by `offset`.
-fn rows_at(mut file: &File, framing: Framing, offset: u64) -> io::Result<Option<Rows>> {
-    let mut lines = Lines::at(0, false, Rows::of(framing));
-    let awaits_header = |lines: &Lines| lines.rows.as_ref().is_some_and(|rows| rows.awaits_header);
-    if offset > 0 && awaits_header(&lines) {
+/// What a reader has learnt by `offset` of a CSV header, or of the layout of JSON.
+fn unit_at(mut file: &File, framing: Framing, offset: u64) -> io::Result<Unit> {
+    let mut lines = Lines::at(0, false, Unit::of(framing));
+    if offset > 0 && lines.unit.is_open() {
         file.rewind()?;
-        let (mut bytes, mut end) = (decode(file.try_clone()?)?.take(offset), false);
-        while !end && awaits_header(&lines) {
+        // The layout may have shown only after `offset`.
+        let (reach, until) =
+            if framing == Framing::JsonObjects { (json_syntax::TELLING as u64, 0) } else { (offset, offset) };
+        let (mut bytes, mut end) = (decode(file.try_clone()?)?.take(reach), false);
+        while !end && lines.unit.is_open() {
             let before = lines.buffer.len();
             let whole = completes(bytes.by_ref().take(HEAD as u64).read_to_end(&mut lines.buffer).map(drop))?;
             end = !whole || lines.buffer.len() == before;
-            lines.split(offset, end, &mut |_| {}, |_| {});
+            lines.split(until, end, &mut |_| {}, |_| {});
         }
     }
-    Ok(lines.rows)
+    Ok(lines.unit)
 }
 
 fn keep_tail(tail: &mut Vec<u8>, more: &[u8]) {

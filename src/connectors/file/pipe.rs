@@ -8,8 +8,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::content::{CHUNK, decode};
-use super::lines::Lines;
-use super::rows::Rows;
+use super::lines::{Lines, Unit};
 use crate::codec::Framing;
 use crate::error::{Error, Result};
 use crate::spout::{Pace, Partition, Reader, Record, Spout, Start};
@@ -85,7 +84,7 @@ impl Reader for PipeReader {
         };
         std::thread::Builder::new().name("pipe".into()).spawn(pump).map_err(Error::worker)?;
         self.open.push(Open {
-            lines: Lines::at(partition.offset, false, Rows::of(self.framing)),
+            lines: Lines::at(partition.offset, false, Unit::of(self.framing)),
             partition,
             pace: Pace::Behind,
             chunks,

@@ -84,7 +84,8 @@ impl Slot {
         };
         let stamp = Stamp::from(&file.metadata()?);
         self.seen = Some(stamp);
-        if let Some(content) = Content::open(&file, self.framing, self.partition.offset, self.identity.fingerprint)? {
+        let Identity { fingerprint, seams, .. } = &self.identity;
+        if let Some(content) = Content::open(&file, self.framing, self.partition.offset, *fingerprint, seams)? {
             (self.file, self.content, self.identity.id) = (Some(file), Some(content), stamp.id);
             if let Some(listed) = listed {
                 self.identity.path = listed.path.to_string_lossy().into_owned();
@@ -108,6 +109,7 @@ impl Slot {
         let until = self.until.unwrap_or(u64::MAX);
         let reached = content.read(until, self.until.is_some() || abandoned, each)?;
         (self.partition.offset, self.identity.fingerprint) = (content.offset(), content.fingerprint());
+        self.identity.seams.clone_from(content.seams());
         let unfinished = content.has_unfinished_line();
         self.identity.exhausted = self.seen.filter(|_| reached == Reached::End && !unfinished);
         self.partition.identity = self.identity.encode();
@@ -118,7 +120,11 @@ impl Slot {
             Reached::Break if self.until.is_some() => {
                 return Err(io::Error::other("the compressed stream is cut short"));
             }
-            Reached::End | Reached::Break => Pace::CaughtUp,
+            Reached::OpenObject if self.until.is_some() => {
+                let offset = content.offset();
+                return Err(io::Error::other(format!("the JSON object at byte {offset} does not end; complete it")));
+            }
+            Reached::End | Reached::Break | Reached::OpenObject => Pace::CaughtUp,
         };
         if unfinished
             && reached == Reached::End
@@ -127,7 +133,9 @@ impl Slot {
         {
             let Self { identity: Identity { path, .. }, partition: Partition { offset, .. }, .. } = self;
             match self.framing {
-                Framing::Lines => tracing::info!("the last line of {path} is left until it has been ended"),
+                Framing::Lines | Framing::JsonObjects => {
+                    tracing::info!("the last line of {path} is left until it has been ended")
+                }
                 _ => {
                     tracing::info!("{path} is left from byte {offset} on, until that row's line and quotes have ended")
                 }

@@ -120,11 +120,13 @@ fn check_succession(file: &Listed, claims: &mut [Claim], unclaimed: &mut Unclaim
         claims[index].file.iter().for_each(|aside| _ = unclaimed.remove(&aside.stamp.id));
     }
     let Claim { partition, identity, file: aside, has_moved, .. } = &claims[index];
-    let was_rotated = match aside {
-        Some(aside) => !replacement::is_backup(&aside.path, &file.path),
-        None => *has_moved && file.stamp.id != identity.id,
-    };
-    if was_rotated { Ok(()) } else { Err(replacement::refusal(&file.path, partition)) }
+    match aside {
+        Some(aside) if replacement::is_backup(&aside.path, &file.path) => {}
+        Some(aside) => return replacement::check_copy(aside, file, partition, identity),
+        None if *has_moved && file.stamp.id != identity.id => return Ok(()),
+        None => {}
+    }
+    Err(replacement::refusal(&file.path, partition, "no rotated copy of those lies beside it"))
 }
 
 fn listed(path: &Path) -> Option<Listed> {

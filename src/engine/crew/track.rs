@@ -66,13 +66,11 @@ impl Track {
             pipeline.set_origin((self.reported.position, record.offset), clocks.besides(self.reported.position));
             match pipeline.feed(self.spout, record, &mut self.clock) {
                 Ok(()) => self.note_boundary(record.offset, job, report),
-                Err(reason) => self.reject(
-                    &Record { time: record.time.or(Some(pipeline.context().now)), ..*record },
-                    reason,
-                    None,
-                    job,
-                    report,
-                ),
+                Err(reason) => {
+                    pipeline.name_source(&self.reported.partition.source);
+                    let time = record.time.or(Some(pipeline.context().now));
+                    self.reject(&Record { time, ..*record }, reason, None, job, report);
+                }
             }
             if let Some(store) = pipeline.take_late() {
                 let reason = format!(

@@ -7,7 +7,7 @@ use super::attempt::Attempt;
 use super::range::Range;
 use super::{Method, Offline, Site};
 use crate::client::View;
-use crate::codec::{Cell, Cells};
+use crate::codec::{Cell, Cells, value};
 use crate::error::Result;
 use crate::plan::Kind;
 use crate::retry;
@@ -30,6 +30,7 @@ pub(super) async fn fold(attempt: &Attempt<'_>) -> Result<()> {
             let earlier = retry::forever(|| place.load(snapshot.base, Arc::clone(&wanted))).await?;
             totals = summation.merge(Cells::unpack([&earlier, &totals])?)?;
         }
+        totals.iter().try_for_each(|total| total.and_then(|it| value::check_size(it.value, &plan.name, it.key)))?;
         attempt.write(Arc::new([totals])).await?;
         next = page.through;
     }

@@ -133,6 +133,7 @@ impl View {
             let mut encoded = Vec::new();
             if let Some(shown) = self.call(&group.0, || show(&ranks))?.filter(|_| !ranks.is_empty()) {
                 value::encode(&shown, &mut encoded)?;
+                value::check_size(&encoded, &self.plan.stores[*store].name, &group.0)?;
             }
             values.insert(group, encoded);
         }

@@ -127,6 +127,7 @@ impl<W: Send + Sync + 'static> TableLoader for TableOf<'_, W> {
         }
         let flawed = |flaw: &str| Err(flaw.to_owned());
         let outcome = record.flaw.map_or_else(|| guarded(|| (self.feed)(&mut self.context, record)), flawed);
+        self.context.name_source(source);
         self.context.check()?;
         if let Err(reason) = outcome {
             self.flaws.insert(owner.ok_or(self.flaws.len()), format!("offset {} of {source}: {reason}", record.offset));

@@ -140,3 +140,18 @@ fn verify_can_run_periodically() {
     verify.kill().and_then(|()| verify.wait()).unwrap();
     assert_eq!(reports, 3);
 }
+
+#[test]
+fn objects_may_come_as_an_array_indented_or_from_joined_files() {
+    let site = Site::embedded();
+    build(&site, format!("\u{feff}{HOME_RUNS}"));
+    let run: Value = serde_json::from_str(&home_run("}\"{", "NY", 3, "1931-05-01")).unwrap();
+    let insert = |text: String| feed(&site, "insert home_run --time-field time", text);
+    for text in [format!("[{run},{run}]"), format!("{run:#}\n{run:#}"), format!("\u{feff}{run}\r\n\u{feff}{run}")] {
+        assert_eq!(insert(text).ok().out.lines().count(), 2);
+    }
+    insert(format!("[\n{run},\n\n{{\"player_name\":\n")).fails("line 4: expected one JSON object");
+    insert("x".repeat((8 << 20) + 1)).fails("line 1: it is over the limit of 8 MiB");
+    let players: Vec<_> = call(&site, "list home_run").ok().json().iter().map(|it| it["player_name"].clone()).collect();
+    assert_eq!(players, ["}\"{"; 7]);
+}

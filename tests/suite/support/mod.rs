@@ -1,6 +1,7 @@
 //! A scratch deployment, and ways to drive it.
 
 pub(crate) mod browser;
+pub(crate) mod damage;
 pub(crate) mod druid;
 pub(crate) mod kafka;
 pub(crate) mod process;
@@ -44,6 +45,11 @@ pub(crate) fn host() -> String {
 /// The seed of the tests that kill things at random.
 pub(crate) fn seed() -> u64 {
     std::env::var("SUMMERHOUSE_TEST_SEED").map_or(5, |seed| seed.parse().unwrap())
+}
+
+/// How many cases a test of damage tries: `usual`, times what the environment says.
+pub(crate) fn rounds(usual: usize) -> usize {
+    usual * std::env::var("SUMMERHOUSE_TEST_EFFORT").map_or(1, |times| times.parse().unwrap())
 }
 
 pub(crate) fn fresh_name() -> String {

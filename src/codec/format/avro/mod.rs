@@ -48,7 +48,10 @@ where
     F: Fn(&T) -> R + Send + Sync + 'static,
 {
     const NAME: &'static str = "avro";
-    const FRAMING: Framing = Framing::Messages;
+
+    fn framing() -> Framing {
+        Framing::Messages
+    }
 
     #[inline]
     fn decode(&self, payload: &'a [u8], _: &'a dyn Envelope, scratch: &'a Scratch) -> Result<Option<T>, Undecoded> {

@@ -1,12 +1,18 @@
 //! What a header says of the rows below it.
 
+use std::collections::HashSet;
+
 use csv::{DeserializeErrorKind, ErrorKind, StringRecord};
 use serde::Deserialize;
 
 use super::splitter::Splitter;
-use super::{probe, syntax};
+use super::syntax;
 use crate::codec::Undecoded;
+use crate::codec::format::{probe, without_bom};
 use crate::error::Error;
+
+/// Each dead letter and each archived row keeps a copy of its header.
+const LONGEST_HEADER: usize = 1 << 20;
 
 pub(super) struct Layout {
     pub header: Vec<u8>,
@@ -26,6 +32,9 @@ impl Layout {
     /// For rows of type `T`.
     #[cold]
     pub(super) fn new<'a, T: Deserialize<'a>>(header: &[u8]) -> Result<Self, Undecoded> {
+        if header.len() > LONGEST_HEADER {
+            return Err(unfit(header, "is over the limit of 1 MiB; a file's lines must end in LF or CRLF"));
+        }
         let fields = probe::fields::<T>();
         let (separator, line) = syntax::split_header(header);
         let (mut splitter, mut row) = (Splitter::new(separator), StringRecord::new());
@@ -35,9 +44,9 @@ impl Layout {
         let mut written: Vec<String> = row.iter().map(|name| name.trim().to_owned()).collect();
         while written.pop_if(|name| name.is_empty()).is_some() {}
         let loosely = |name: &str| name.to_lowercase().replace([' ', '-', '_'], "");
+        let unclaimed: Vec<_> = fields.iter().filter(|field| !written.iter().any(|name| name == **field)).collect();
         let as_field = |name: &String| {
-            let is_unclaimed = |field: &&&str| !written.iter().any(|other| other == **field);
-            let alike = fields.iter().filter(is_unclaimed).find(|field| loosely(field) == loosely(name));
+            let alike = unclaimed.iter().copied().find(|field| loosely(field) == loosely(name));
             alike.filter(|_| !fields.contains(&name.as_str())).map_or(name.clone(), |field| (*field).to_owned())
         };
         let names: StringRecord = written.iter().map(as_field).collect();
@@ -76,7 +85,8 @@ impl Layout {
         self.row.truncate(columns);
         // Joining files leaves their headers among the rows.
         let values = || self.row.iter().map(str::trim);
-        if columns > 1 && self.written.iter().all(|name| values().any(|value| value == name)) {
+        let has_all = |values: HashSet<&str>| self.written.iter().all(|name| values.contains(name.as_str()));
+        if columns > 1 && values().any(|value| value == self.written[0]) && has_all(values().collect()) {
             let problem = "is followed by one with its columns in another order; keep such files apart";
             return if values().eq(&self.written) { Ok(false) } else { Err(unfit(&self.header, problem)) };
         }
@@ -120,6 +130,6 @@ impl Layout {
 
 /// No row is at fault for its header, and all of them would fail.
 fn unfit(header: &[u8], problem: &str) -> Undecoded {
-    let start: String = String::from_utf8_lossy(syntax::without_bom(header)).chars().take(200).collect();
+    let start: String = String::from_utf8_lossy(without_bom(header)).chars().take(200).collect();
     Undecoded::Stop(Error::Mismatch(format!("the CSV header {start:?} {problem}")))
 }

@@ -1,7 +1,6 @@
 //! CSV, one row a record.
 
 mod layout;
-mod probe;
 mod splitter;
 pub(crate) mod syntax;
 
@@ -60,7 +59,10 @@ where
     F: Fn(&T) -> R + Send + Sync + 'static,
 {
     const NAME: &'static str = "csv";
-    const FRAMING: Framing = if HEADED { Framing::CsvWithHeader } else { Framing::Csv };
+
+    fn framing() -> Framing {
+        if HEADED { Framing::CsvWithHeader } else { Framing::Csv }
+    }
 
     fn decode(
         &self,

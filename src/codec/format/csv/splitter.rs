@@ -5,6 +5,10 @@ use std::io::{Cursor, SeekFrom};
 use csv::{ErrorKind, Position, Reader, ReaderBuilder, StringRecord};
 
 use super::syntax::{self, RowEnd};
+use crate::codec::format::without_bom;
+
+/// A field takes eight bytes of memory even if it is empty.
+const MOST_FIELDS: usize = 100_000;
 
 pub(super) struct Splitter {
     /// One is slow to build, so it is refilled.
@@ -20,12 +24,15 @@ impl Splitter {
     }
 
     pub(super) fn split(&mut self, row: &[u8], fields: &mut StringRecord) -> Result<(), String> {
-        let mut row = syntax::without_bom(row);
+        let mut row = without_bom(row);
         while let [rest @ .., b'\r' | b'\n'] = row {
             row = rest;
         }
         if matches!(syntax::row_end(row, Some(self.separator)), RowEnd::InQuotes | RowEnd::StrayQuote) {
             return Err("a quote is not closed".into());
+        }
+        if row.len() >= MOST_FIELDS && syntax::count_unquoted(row, self.separator) >= MOST_FIELDS {
+            return Err(format!("it is over the limit of {MOST_FIELDS} fields"));
         }
         row.clone_into(self.reader.get_mut().get_mut());
         let rewound = self.reader.seek_raw(SeekFrom::Start(0), Position::new());

@@ -2,6 +2,8 @@
 
 use memchr::{memchr, memchr2};
 
+use crate::codec::format::without_bom;
+
 /// The envelope header in which a row brings its file's header line, after any `sep=` line.
 pub(crate) const HEADER: &[u8] = b"csv-header";
 
@@ -60,10 +62,6 @@ fn quoted_length(text: &[u8]) -> Option<usize> {
     }
 }
 
-pub(super) fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
-}
-
 /// Spreadsheets save an empty row as its separators.
 pub(crate) fn is_blank(line: &[u8]) -> bool {
     without_bom(line).iter().all(|byte| byte.is_ascii_whitespace() || SEPARATORS.contains(byte))
@@ -83,8 +81,11 @@ pub(crate) fn announced_separator(line: &[u8]) -> Option<u8> {
 pub(crate) fn split_header(header: &[u8]) -> (u8, &[u8]) {
     let announced = memchr(b'\n', header).and_then(|at| Some((announced_separator(&header[..at])?, &header[at + 1..])));
     announced.unwrap_or_else(|| {
-        let unquoted = || header.split(|byte| *byte == b'"').step_by(2).flatten();
-        let commonest = SEPARATORS.into_iter().max_by_key(|it| unquoted().filter(|byte| *byte == it).count());
+        let commonest = SEPARATORS.into_iter().max_by_key(|separator| count_unquoted(header, *separator));
         (commonest.unwrap_or(b','), header)
     })
+}
+
+pub(super) fn count_unquoted(row: &[u8], separator: u8) -> usize {
+    row.split(|byte| *byte == b'"').step_by(2).flatten().filter(|byte| **byte == separator).count()
 }

@@ -1,8 +1,11 @@
 //! JSON, one value a record.
 
-use serde::Deserialize;
+pub(crate) mod syntax;
 
-use super::{Envelope, Format, Scratch, Undecoded, resolve, utf8};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{Envelope, Format, Framing, Scratch, Undecoded, probe, resolve, utf8};
 use crate::time::{EventTime, Time};
 
 /// The format that [`json`] makes.
@@ -33,6 +36,11 @@ where
 {
     const NAME: &'static str = "json";
 
+    /// Only if an event must be an object is an array of objects sure to be many events.
+    fn framing() -> Framing {
+        if probe::is_object::<T>() { Framing::JsonObjects } else { Framing::Lines }
+    }
+
     #[inline]
     fn decode(&self, payload: &'a [u8], _: &'a dyn Envelope, scratch: &'a Scratch) -> Result<Option<T>, Undecoded> {
         let text = utf8(payload)?;
@@ -47,7 +55,7 @@ where
 
 /// A `&str` cannot borrow text that has escapes, but it can borrow from a parsed copy.
 #[cold]
-fn decode_unescaped<'a, T: Deserialize<'a>>(text: &str, scratch: &'a Scratch) -> Result<Option<T>, String> {
+fn decode_unescaped<'a, T: Deserialize<'a>>(text: &'a str, scratch: &'a Scratch) -> Result<Option<T>, String> {
     // Joining files with `cat` leaves their byte-order marks at the start of lines.
     let text = text.trim_start_matches('\u{feff}');
     if text.trim().is_empty() {
@@ -55,12 +63,19 @@ fn decode_unescaped<'a, T: Deserialize<'a>>(text: &str, scratch: &'a Scratch) ->
     }
     // The parser's message goes on to quote the input, which the dead letter already holds.
     let first_line = |error: sonic_rs::Error| error.to_string().lines().next().unwrap_or_default().to_owned();
-    let hint = if text.trim_start().starts_with('[') {
-        "; in a JSON array, each event needs a line of its own instead"
-    } else {
-        ""
+    let hint = match text.trim().as_bytes() {
+        [b'[', ..] | [.., b','] | b"]" => "; each event of a JSON array needs a record of its own instead",
+        inner if inner.contains(&b'\r') && !inner.contains(&b'\n') => "; a file's lines must end in LF or CRLF",
+        _ => "",
     };
-    let parsed =
-        sonic_rs::from_str(text).map_err(|error| format!("not one JSON value: {}{hint}", first_line(error)))?;
-    sonic_rs::from_value(scratch.unescaped.get_or_init(|| parsed)).map(Some).map_err(|error| first_line(error) + hint)
+    let malformed = |error| format!("not one JSON value: {}{hint}", first_line(error));
+    // The copy takes many times the memory of the text, so it is made only where it can help.
+    sonic_rs::from_str::<IgnoredAny>(text).map_err(malformed)?;
+    let event = if text.contains('\\') {
+        let parsed = sonic_rs::from_str(text).map_err(malformed)?;
+        sonic_rs::from_value(scratch.unescaped.get_or_init(|| parsed))
+    } else {
+        sonic_rs::from_str(text)
+    };
+    event.map(Some).map_err(|error| first_line(error) + hint)
 }

@@ -1,4 +1,4 @@
-//! Learns what a type would ask of a row, without a row.
+//! Learns what a type would ask of a record, without a record.
 
 use std::cell::Cell;
 
@@ -12,6 +12,13 @@ pub(super) fn fields<'a, T: Deserialize<'a>>() -> &'static [&'static str] {
     probe.fields.get()
 }
 
+/// Whether `T` is a struct or a map.
+pub(super) fn is_object<'a, T: Deserialize<'a>>() -> bool {
+    let probe = Probe::default();
+    let _ = T::deserialize(&probe);
+    probe.object.get()
+}
+
 pub(super) fn is_boolean<'a, T: Deserialize<'a>>(field: &str) -> bool {
     let probe = Probe::default();
     let _ = T::deserialize(MapDeserializer::new([(field, &probe)].into_iter()));
@@ -22,6 +29,7 @@ pub(super) fn is_boolean<'a, T: Deserialize<'a>>(field: &str) -> bool {
 #[derive(Default)]
 struct Probe {
     fields: Cell<&'static [&'static str]>,
+    object: Cell<bool>,
     boolean: Cell<bool>,
 }
 
@@ -39,6 +47,11 @@ impl<'a> Deserializer<'a> for &Probe {
         visitor: V,
     ) -> Result<V::Value, Error> {
         self.fields.set(fields);
+        self.deserialize_map(visitor)
+    }
+
+    fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.object.set(true);
         self.deserialize_any(visitor)
     }
 
@@ -54,7 +67,7 @@ impl<'a> Deserializer<'a> for &Probe {
     serde::forward_to_deserialize_any! {
         <V: Visitor<'a>>
         i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct newtype_struct seq
-        tuple tuple_struct map enum identifier ignored_any
+        tuple tuple_struct enum identifier ignored_any
     }
 }
 
