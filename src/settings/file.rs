@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::{Bindings, Options, Settings, parse_size};
+use crate::codec::format::probe;
 use crate::error::{Error, Result};
 use crate::spout::Start;
 use crate::time::parse_duration;
@@ -114,6 +115,10 @@ fn options(into: &mut Options, name: &str, value: toml::Value) -> Result<()> {
             return table.into_iter().try_for_each(|(part, value)| options(into, &format!("{name}{dot}{part}"), value));
         }
         _ if name.is_empty() => return Err(Error::Usage("a client's options must be a table".into())),
+        // It would be ignored if no place used the table, as when it is the very `store` that should.
+        _ if name != "kafka" && probe::fields::<File>().contains(&name) => {
+            return Err(Error::Usage(format!("`{name}` is no option of a client; move it above the first [table]")));
+        }
         toml::Value::Array(_) => return Err(Error::Usage(format!("`{name}` must be one value, not a list"))),
         toml::Value::String(text) => into.set(name, text),
         other => into.set(name, other.to_string()),

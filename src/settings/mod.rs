@@ -1,4 +1,4 @@
-//! Where a topology reads and writes, and how hard it works. Uses `time`, `spout` and `error`.
+//! Where a topology reads and writes, and how hard it works. Uses `spout` and what lies below.
 
 mod cluster;
 mod file;

@@ -109,6 +109,7 @@ fn each_mistake_gets_one_clear_line() {
     let site = Site::embedded();
     std::fs::write(site.path("typo.toml"), "wokers = 2").unwrap();
     std::fs::write(site.path("broken.toml"), "[kafka]\nsasl.password = hunter2").unwrap();
+    std::fs::write(site.path("low.toml"), "[cassandra]\nusername = 'me'\nstore = 'elsewhere'").unwrap();
     // A port that was just ours, so that nothing listens on it.
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mistakes = [
@@ -143,6 +144,7 @@ fn each_mistake_gets_one_clear_line() {
         ("run --spout input --store kafka://CLOSED/t", "cannot hold a store"),
         ("run --spout input --deployment ../up", "cannot be a name"),
         ("run --config typo.toml", "line 1: unknown field `wokers`"),
+        ("run --config low.toml", "`store` is no option of a client; move it above"),
         ("run --config broken.toml", "line 2"),
         ("get count x", "no store `count`; it has `counts`"),
         ("get counts x", "`run` it first"),

@@ -31,7 +31,7 @@ async fn files_as_people_save_them_read_like_clean_ones() {
         format!("[{}]", views.join(",")).into_bytes(),
         format!("\u{feff}{:#}\n", serde_json::json!(parsed)).replace('\n', "\r\n").into_bytes(),
         format!("{:#}\n{:#}\n", parsed[0], parsed[1]).into_bytes(),
-        gzip(&format!("[\n{},\n{}\n]\n[]", views[0], views[1])),
+        gzip(&format!("[]\n[\n{},\n{}\n]\n[]", views[0], views[1])),
         format!("\u{feff}{clean}").into_bytes(),
         clean.replace('\n', "\r\n").into_bytes(),
         clean.replace('\n', "\n \n\n").into_bytes(),
@@ -169,6 +169,19 @@ async fn the_rest_of_a_line_that_was_taken_as_whole_is_a_dead_letter() {
     site.append("in", "h\n");
     deployment.offline(&by(Method::Rebuild)).await.unwrap();
     assert_eq!(counts(&deployment).await, "a=1 b=1 c=1 d=1 f=1 g=1");
+}
+
+#[tokio::test]
+async fn a_rebuild_strips_the_same_endings_from_lines_that_came_in_pieces() {
+    let plan = Plan::new(|t| _ = t.spout("lines", text()).count(t.store("counts", Batcher::hours(1))));
+    let site = Site::embedded();
+    let deployment = site.deploy(&plan.unwrap());
+    for piece in ["a\r", "\r\na", "\r", "\na", "\r\n"] {
+        site.append("in", piece);
+        finish(&deployment).await.unwrap();
+    }
+    deployment.offline(&by(Method::Rebuild)).await.unwrap();
+    assert_eq!(counts(&deployment).await, "a=3");
 }
 
 #[tokio::test]

@@ -592,7 +592,7 @@ async fn a_bad_row_of_csv_takes_no_other_with_it() {
         b"h,1,1,",
     ];
     let reasons =
-        ["not properly closed", "column `units`", "has 2 fields", "has 5 fields", "UTF-8", "not properly closed"];
+        ["not properly closed", "column `units` has `1.5`", "has 2 fields", "has 5 fields", "UTF-8", "not properly closed"];
     let wanted = "b/1/1/5\" nails=1 c/1/1/two \"lines\",\nhere=1 h/1/1/-=1";
     for ending in [&b""[..], b"\n"] {
         assert_read(read_file(&sales(), [&rows.join(&b'\n'), ending].concat()).await.unwrap(), wanted, &reasons);

@@ -108,7 +108,7 @@ async fn a_server_that_is_down_is_waited_for() {
 #[ignore = "needs the servers: run scripts/test"]
 async fn secrets_reach_no_log_status_metric_or_stored_record() {
     let (site, topic) = (Site::embedded(), Topic::new(1).await);
-    let secrets = ["sasl.password", "ssl.key.password", "sasl.oauthbearer.client.secret"].map(|it| format!("{it}=hunter2"));
+    let secrets = ["sasl.password", "ssl.key.password", "ssl.keystore.password"].map(|it| format!("{it}=hunter2"));
     let spout = format!("{}?debug=all&sasl.username=me&{}", topic.url(), secrets.join("&"));
     let store = format!("{}?username=me&password=hunter2", Site::cassandra().await.store);
     let archive = format!("s3://summerhouse/secrets?endpoint=http://{}:8333&access_key_id=summerhouse&secret_access_key={PASSWORD}", host());

@@ -120,6 +120,8 @@ async fn what_each_format_has_written_is_read_continued_and_rebuilt() {
         let _ = fs::remove_dir_all(&fixture);
         copy(fresh.folder.path(), &fixture);
     }
+    // While the file that was read is in its place, a copy of it would be new input.
+    drop(fresh);
     let [before, after] = [700, 801].map(|end| {
         let totals = ["counts", "sketches"].map(|store| expected(&plan(), "events", events(0..end), store));
         Ok((totals.concat(), vec![b"bad".to_vec()]))
@@ -204,10 +206,18 @@ async fn damage_is_refused_and_never_read_as_other_totals() {
     notes.execute("UPDATE objects SET value = CAST(replace(value, 'é', 'è') AS BLOB) WHERE instr(value, CAST('é' AS BLOB))", []).unwrap();
     objects(&site, &["get", "notes", "7"]).fails("notes.objects.sqlite: a checksum does not match");
 
-    for cut in [|bytes: &[u8]| bytes[..bytes.len() / 2].to_vec(), |bytes: &[u8]| bytes[1..].to_vec()] {
+    let page: u32 = database(&site).query_row("SELECT rootpage FROM sqlite_schema WHERE name = 'runs_by_batch'", [], |row| row.get(0)).unwrap();
+    let changes: [&dyn Fn(&mut Vec<u8>); 3] = [
+        &|bytes| bytes.truncate(bytes.len() / 2),
+        &|bytes| _ = bytes.remove(0),
+        &|bytes| bytes[page as usize * 8192 - 4] ^= 1,
+    ];
+    for change in changes {
         let site = newest();
         let file = site.path("data/fixture.sqlite");
-        fs::write(&file, cut(&fs::read(&file).unwrap())).unwrap();
+        let mut bytes = fs::read(&file).unwrap();
+        change(&mut bytes);
+        fs::write(&file, bytes).unwrap();
         assert_fails(finish(&deploy(&site)).await, "restore it from a backup");
     }
 }

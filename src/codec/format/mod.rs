@@ -6,7 +6,7 @@ pub(crate) mod confluent;
 mod csv;
 mod decoder;
 mod json;
-mod probe;
+pub(crate) mod probe;
 mod protobuf;
 mod scratch;
 mod text;

@@ -6,7 +6,7 @@ use serde::de::value::{Error, MapDeserializer};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, Visitor};
 
 /// The names of the fields of `T`, or none if it is not a struct.
-pub(super) fn fields<'a, T: Deserialize<'a>>() -> &'static [&'static str] {
+pub(crate) fn fields<'a, T: Deserialize<'a>>() -> &'static [&'static str] {
     let probe = Probe::default();
     let _ = T::deserialize(&probe);
     probe.fields.get()

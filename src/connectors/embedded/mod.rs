@@ -44,6 +44,7 @@ impl Embedded {
         let path = folder.join(format!("{deployment}.sqlite"));
         let missing = || super::never_run(deployment, folder.display());
         let pool = open_file(folder, &path, SCHEMA, runs::PAGE, access, missing).await?;
+        pool.read(check_listings).await?;
         Ok(Self { pool, lock_path: path.with_extension("lock"), lock: Mutex::new(None) })
     }
 }
@@ -73,6 +74,17 @@ async fn open_file(
         format => stored::check_format(format).map_err(|error| error.found_in(path.display()))?,
     }
     Ok(pool)
+}
+
+/// These tables are small, and a run or register that their indexes had lost would be missed in silence.
+fn check_listings(db: &Connection) -> Outcome<()> {
+    for table in ["registers", "runs"] {
+        let finding: String = db.query_row(&format!("PRAGMA integrity_check({table})"), [], |row| row.get(0))?;
+        if finding != "ok" {
+            return Err(Error::damaged(format!("{}; restore it from a backup", finding.replace('\n', " "))).into());
+        }
+    }
+    Ok(())
 }
 
 fn format_of(db: &Connection) -> Outcome<i64> {

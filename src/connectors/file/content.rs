@@ -143,7 +143,7 @@ impl Content {
         if !whole || fingerprint.is_some_and(|it| it.1 != xxh3_64(&tail)) {
             return Ok(Resumed::Edited);
         }
-        let lines = Lines::at(offset, tail.last().is_some_and(|last| *last != b'\n'), Unit::Line);
+        let lines = Lines::at(offset, tail.last().copied().filter(|last| *last != b'\n'), Unit::Line);
         Ok(Resumed::Same(Box::new(Self { bytes, file, packing, lines, head, tail })))
     }
 
@@ -222,7 +222,7 @@ impl Content {
 
 /// What a reader has learnt by `offset` of a CSV header, or of the layout of JSON.
 fn unit_at(mut file: &File, framing: Framing, offset: u64) -> io::Result<Unit> {
-    let mut lines = Lines::at(0, false, Unit::of(framing));
+    let mut lines = Lines::at(0, None, Unit::of(framing));
     if offset > 0 && lines.unit.is_open() {
         file.rewind()?;
         // The layout may have shown only after `offset`.

@@ -8,7 +8,8 @@ use crate::spout::Record;
 /// The longest record that can be an event.
 const LONGEST: usize = 64 << 20;
 const TOO_LONG: &str = "the record is over the limit of 64 MiB; this is its start";
-/// How much of each end of a longer one is kept.
+const REST: &str = "this is the rest of a line that was read before it had ended";
+/// How much of each end of a record that is too long is kept.
 const EXCERPT: usize = 32 << 10;
 
 /// Takes each record, as if from slot 0.
@@ -49,8 +50,8 @@ pub(super) struct Lines {
     /// The offsets, in order, at which the input once ended within a record that was taken as it was. They end it
     /// whenever it is read again, so that an offline run finds the records that were counted.
     pub seams: Vec<u64>,
-    /// Whether the bytes before `offset` were taken as a line though no newline ended them.
-    mid_line: bool,
+    /// The byte before `offset`, if it ended what was taken as a line though it is no newline.
+    mid_line: Option<u8>,
     /// How much of the buffer is known not to end a record.
     searched: usize,
     /// How many bytes were cut out of the middle of the first record.
@@ -58,7 +59,7 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    pub(super) fn at(offset: u64, mid_line: bool, unit: Unit) -> Self {
+    pub(super) fn at(offset: u64, mid_line: Option<u8>, unit: Unit) -> Self {
         Self { offset, mid_line, unit, ..Self::default() }
     }
 
@@ -127,26 +128,28 @@ impl Lines {
     fn cut_lines(&mut self, mut start: usize, stop: usize, until: u64, end: bool, each: &mut EachLine<'_>) -> usize {
         while self.offset < until {
             let Some((mut length, flaw)) = self.measure(start, stop, end) else { break };
-            let (line, dropped) = (&self.buffer[start..start + length], std::mem::take(&mut self.dropped));
-            let (line, mut ended) = line.strip_suffix(b"\n").map_or((line, false), |line| (line, true));
+            let (whole, dropped) = (&self.buffer[start..start + length], std::mem::take(&mut self.dropped));
+            let line = whole.strip_suffix(b"\n").unwrap_or(whole);
             let line = line.strip_suffix(b"\r").unwrap_or(line);
             // The input ended at `until` once, and has gained the line's ending since.
             if let Some(room) = (until - self.offset).checked_sub(dropped)
                 && (line.len() as u64..length as u64).contains(&room)
             {
-                (length, ended) = (room as usize, false);
+                length = room as usize;
             }
-            let size = length as u64 + dropped;
-            let record = match (std::mem::replace(&mut self.mid_line, !ended), &mut self.unit) {
-                (true, _) if line.is_empty() => None,
-                (true, _) => {
-                    add_seam(&mut self.seams, self.offset);
-                    Some((line, Some("this is the rest of a line that was read before it had ended")))
+            let (size, last) = (length as u64 + dropped, whole[..length].last().copied());
+            let record = match (std::mem::replace(&mut self.mid_line, last.filter(|it| *it != b'\n')), &mut self.unit) {
+                (Some(before), _) => {
+                    // An ending alone needs no seam, unless the line would then keep a CR that it lost.
+                    if !line.is_empty() || (before == b'\r' && whole.starts_with(b"\r")) {
+                        add_seam(&mut self.seams, self.offset);
+                    }
+                    (!line.is_empty()).then_some((line, Some(REST)))
                 }
                 _ if line.len() as u64 + dropped > LONGEST as u64 => Some((&line[..EXCERPT], Some(TOO_LONG))),
                 // A header goes as a blank row, so that the format checks it even if no row follows.
-                (false, Unit::Row(rows)) if rows.awaits_header => rows.take_heading(line).then_some((&[][..], None)),
-                (false, _) => Some((line, flaw)),
+                (None, Unit::Row(rows)) if rows.awaits_header => rows.take_heading(line).then_some((&[][..], None)),
+                (None, _) => Some((line, flaw)),
             };
             if let Some((payload, flaw)) = record {
                 let record = Record { flaw, ..Record::plain(0, self.offset, payload) };
@@ -174,7 +177,7 @@ impl Lines {
             }
         };
         match &self.unit {
-            Unit::Row(rows) if !self.mid_line && self.dropped == 0 => match rows.extent(text, line, end) {
+            Unit::Row(rows) if self.mid_line.is_none() && self.dropped == 0 => match rows.extent(text, line, end) {
                 Extent::Bytes(length) => Some((length, None)),
                 Extent::Broken => Some((line, Some(STRAY_QUOTE))),
                 Extent::Unknown => None,

@@ -84,7 +84,7 @@ impl Reader for PipeReader {
         };
         std::thread::Builder::new().name("pipe".into()).spawn(pump).map_err(Error::worker)?;
         self.open.push(Open {
-            lines: Lines::at(partition.offset, false, Unit::of(self.framing)),
+            lines: Lines::at(partition.offset, None, Unit::of(self.framing)),
             partition,
             pace: Pace::Behind,
             chunks,

@@ -118,11 +118,11 @@ impl Layout {
         let blames_header = |message: &str| {
             ["missing field", "duplicate field", "unknown field"].iter().any(|start| message.starts_with(start))
         };
-        match (error.kind(), error.field().and_then(|index| self.written.get(index as usize))) {
+        match (error.kind(), error.field().and_then(|index| self.written.get(index as usize).zip(self.row.get(index as usize)))) {
             (DeserializeErrorKind::Message(message), _) if blames_header(message) => {
-                unfit(&self.header, &format!("does not fit the spout's type: {message}"))
+                unfit(&self.header, &format!("does not fit the type: {message}"))
             }
-            (problem, Some(column)) => format!("column `{column}`: {problem}").into(),
+            (problem, Some((column, value))) => format!("column `{column}` has `{value:.40}`: {problem}").into(),
             (problem, None) => problem.to_string().into(),
         }
     }

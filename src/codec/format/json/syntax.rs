@@ -9,7 +9,7 @@ pub(crate) const TELLING: usize = 1024;
 /// only more of it can tell.
 pub(crate) fn is_spread(start: &[u8]) -> Option<bool> {
     let told = || match without_bom(&start[..start.len().min(TELLING)]).trim_ascii_start().split_first()? {
-        (b'[', rest) => rest.trim_ascii_start().first().map(|first| *first == b'{'),
+        (b'[', rest) => rest.trim_ascii_start().first().map(|first| b"{]".contains(first)),
         (b'{', rest) => {
             let name = rest.trim_ascii_start();
             name.first().map(|first| *first == b'"' && rest[..rest.len() - name.len()].contains(&b'\n'))
