@@ -186,7 +186,8 @@ async fn a_rebuild_strips_the_same_endings_from_lines_that_came_in_pieces() {
 
 #[tokio::test]
 async fn a_line_in_utf16_that_is_being_written_is_left_too() {
-    let (site, utf16) = (Site::embedded(), |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    let (site, utf16) =
+        (Site::embedded(), |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     let (mut log, bytes) = (fs::File::create(site.input("log")).unwrap(), utf16("\u{feff}a\nhalves\n"));
     log.write_all(&bytes[..11]).unwrap();
     assert_eq!(count(&site).await, "a=1");

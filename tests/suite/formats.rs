@@ -572,8 +572,8 @@ async fn a_tables_bad_header_is_named_too() {
     });
     let site = Site::embedded();
     std::fs::write(site.path("units.csv"), "Units in May\n").unwrap();
-    let deployment =
-        site.deploy_with(&plan.unwrap(), |settings| settings.tables.default = Some(Place::Path(site.path("units.csv"))));
+    let deployment = site
+        .deploy_with(&plan.unwrap(), |settings| settings.tables.default = Some(Place::Path(site.path("units.csv"))));
     assert_fails(finish(&deployment).await, "units.csv: the CSV header \"Units in May\"");
 }
 
@@ -591,8 +591,14 @@ async fn a_bad_row_of_csv_takes_no_other_with_it() {
         b"\"g,1,1,",
         b"h,1,1,",
     ];
-    let reasons =
-        ["not properly closed", "column `units` has `1.5`", "has 2 fields", "has 5 fields", "UTF-8", "not properly closed"];
+    let reasons = [
+        "not properly closed",
+        "column `units` has `1.5`",
+        "has 2 fields",
+        "has 5 fields",
+        "UTF-8",
+        "not properly closed",
+    ];
     let wanted = "b/1/1/5\" nails=1 c/1/1/two \"lines\",\nhere=1 h/1/1/-=1";
     for ending in [&b""[..], b"\n"] {
         assert_read(read_file(&sales(), [&rows.join(&b'\n'), ending].concat()).await.unwrap(), wanted, &reasons);

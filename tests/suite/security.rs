@@ -111,8 +111,12 @@ async fn secrets_reach_no_log_status_metric_or_stored_record() {
     let secrets = ["sasl.password", "ssl.key.password", "ssl.keystore.password"].map(|it| format!("{it}=hunter2"));
     let spout = format!("{}?debug=all&sasl.username=me&{}", topic.url(), secrets.join("&"));
     let store = format!("{}?username=me&password=hunter2", Site::cassandra().await.store);
-    let archive = format!("s3://summerhouse/secrets?endpoint=http://{}:8333&access_key_id=summerhouse&secret_access_key={PASSWORD}", host());
-    let places = ["--spout", &spout, "--store", &store, "--ledger", "ledger", "--archive", &archive, "--log-level", "trace"];
+    let archive = format!(
+        "s3://summerhouse/secrets?endpoint=http://{}:8333&access_key_id=summerhouse&secret_access_key={PASSWORD}",
+        host()
+    );
+    let places =
+        ["--spout", &spout, "--store", &store, "--ledger", "ledger", "--archive", &archive, "--log-level", "trace"];
     topic.send([view("a", 1), "garbage".into(), view("b", 200_000)]);
 
     let mut command = site.command("adstats", &[&["run", "--listen", "127.0.0.1:0"], &places[..]].concat());

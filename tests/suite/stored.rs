@@ -134,7 +134,8 @@ async fn what_each_format_has_written_is_read_continued_and_rebuilt() {
         site.append("events", lines(events(700..801)));
         finish(&deploy(&site)).await.unwrap();
         assert_eq!(read(&site).await, after);
-        let beamed = files_in(&site.path("beam")).into_iter().filter(|file| file.extension().is_some_and(|it| it == "jsonl"));
+        let beamed =
+            files_in(&site.path("beam")).into_iter().filter(|file| file.extension().is_some_and(|it| it == "jsonl"));
         let beamed: String = beamed.map(|file| fs::read_to_string(file).unwrap()).collect();
         assert_eq!(beamed, lines((0..=8).map(|hundreds| (hundreds * 100).to_string())));
 
@@ -148,7 +149,8 @@ async fn what_each_format_has_written_is_read_continued_and_rebuilt() {
 async fn a_newer_format_is_refused_and_named() {
     let newer = |file: PathBuf| fs::write(&file, [&[99], &fs::read(&file).unwrap()[1..]].concat()).unwrap();
     let marker = |site: &Site| files_in(&site.path("archive")).pop().unwrap();
-    let changes: [(&dyn Fn(&Site), &str); 4] = [
+    type Change<'c> = &'c dyn Fn(&Site);
+    let changes: [(Change, &str); 4] = [
         (&|site| database(site).pragma_update(None, "user_version", 99).unwrap(), "fixture.sqlite"),
         (&|site| _ = database(site).execute("UPDATE registers SET value = x'63' WHERE name = 'head'", []), "`head`"),
         (&|site| newer(marker(site)), "summerhouse-archive"),
@@ -171,9 +173,12 @@ async fn damage_blobs(
     let db = database(site);
     db.pragma_update(None, "synchronous", "OFF").unwrap();
     let letters = "entries WHERE shelf LIKE 'dead-letters/%'";
-    for (table, column, rows) in [("registers", "value", "registers"), ("entries", "value", letters), ("blocks", "cells", "blocks")] {
+    for (table, column, rows) in
+        [("registers", "value", "registers"), ("entries", "value", letters), ("blocks", "cells", "blocks")]
+    {
         let mut select = db.prepare(&format!("SELECT rowid, {column} FROM {rows}")).unwrap();
-        let blobs: Vec<(i64, Vec<u8>)> = select.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap).collect();
+        let blobs: Vec<(i64, Vec<u8>)> =
+            select.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap).collect();
         assert!(!blobs.is_empty());
         let set = |id, blob: &[u8]| db.execute(&format!("UPDATE {table} SET {column} = ? WHERE rowid = ?"), (blob, id));
         for (id, blob) in blobs {
@@ -203,15 +208,22 @@ async fn damage_is_refused_and_never_read_as_other_totals() {
     assert_eq!(read(&site).await.unwrap(), whole);
 
     let notes = Connection::open(site.path("data/notes.objects.sqlite")).unwrap();
-    notes.execute("UPDATE objects SET value = CAST(replace(value, 'é', 'è') AS BLOB) WHERE instr(value, CAST('é' AS BLOB))", []).unwrap();
+    notes
+        .execute(
+            "UPDATE objects SET value = CAST(replace(value, 'é', 'è') AS BLOB) WHERE instr(value, CAST('é' AS BLOB))",
+            [],
+        )
+        .unwrap();
     objects(&site, &["get", "notes", "7"]).fails("notes.objects.sqlite: a checksum does not match");
 
-    let page: u32 = database(&site).query_row("SELECT rootpage FROM sqlite_schema WHERE name = 'runs_by_batch'", [], |row| row.get(0)).unwrap();
-    let changes: [&dyn Fn(&mut Vec<u8>); 3] = [
-        &|bytes| bytes.truncate(bytes.len() / 2),
-        &|bytes| _ = bytes.remove(0),
-        &|bytes| bytes[page as usize * 8192 - 4] ^= 1,
-    ];
+    let page: u32 = database(&site)
+        .query_row("SELECT rootpage FROM sqlite_schema WHERE name = 'runs_by_batch'", [], |row| row.get(0))
+        .unwrap();
+    type Change<'c> = &'c dyn Fn(&mut Vec<u8>);
+    let changes: [Change; 3] =
+        [&|bytes| bytes.truncate(bytes.len() / 2), &|bytes| _ = bytes.remove(0), &|bytes| {
+            bytes[page as usize * 8192 - 4] ^= 1
+        }];
     for change in changes {
         let site = newest();
         let file = site.path("data/fixture.sqlite");

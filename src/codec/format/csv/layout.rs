@@ -118,7 +118,10 @@ impl Layout {
         let blames_header = |message: &str| {
             ["missing field", "duplicate field", "unknown field"].iter().any(|start| message.starts_with(start))
         };
-        match (error.kind(), error.field().and_then(|index| self.written.get(index as usize).zip(self.row.get(index as usize)))) {
+        match (
+            error.kind(),
+            error.field().and_then(|index| self.written.get(index as usize).zip(self.row.get(index as usize))),
+        ) {
             (DeserializeErrorKind::Message(message), _) if blames_header(message) => {
                 unfit(&self.header, &format!("does not fit the type: {message}"))
             }

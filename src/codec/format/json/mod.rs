@@ -63,19 +63,19 @@ fn decode_unescaped<'a, T: Deserialize<'a>>(text: &'a str, scratch: &'a Scratch)
     }
     // The parser's message goes on to quote the input, which the dead letter already holds.
     let first_line = |error: sonic_rs::Error| error.to_string().lines().next().unwrap_or_default().to_owned();
-    let hint = match text.trim().as_bytes() {
+    let hint = || match text.trim().as_bytes() {
         [b'[', ..] | [.., b','] | b"]" => "; each event of a JSON array needs a record of its own instead",
         inner if inner.contains(&b'\r') && !inner.contains(&b'\n') => "; a file's lines must end in LF or CRLF",
         _ => "",
     };
-    let malformed = |error| format!("not one JSON value: {}{hint}", first_line(error));
+    let malformed = |error| format!("not one JSON value: {}{}", first_line(error), hint());
     // The copy takes many times the memory of the text, so it is made only where it can help.
-    sonic_rs::from_str::<IgnoredAny>(text).map_err(malformed)?;
     let event = if text.contains('\\') {
         let parsed = sonic_rs::from_str(text).map_err(malformed)?;
         sonic_rs::from_value(scratch.unescaped.get_or_init(|| parsed))
     } else {
+        sonic_rs::from_str::<IgnoredAny>(text).map_err(malformed)?;
         sonic_rs::from_str(text)
     };
-    event.map(Some).map_err(|error| first_line(error) + hint)
+    event.map(Some).map_err(|error| first_line(error) + hint())
 }
