@@ -27,6 +27,7 @@ mod history;
 mod interleaving;
 mod kafka;
 mod laws;
+mod layers;
 mod limits;
 mod lookups;
 mod manifests;

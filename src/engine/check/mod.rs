@@ -7,7 +7,10 @@ pub use findings::{Check, Finding, Part, Verdict};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
+
 use self::Verdict::{Compatible, Incompatible, Removed, Unchanged};
+use super::offline::overdue_horizon;
 use super::reading::Reading;
 use super::{archiver, beams, spouts, stores};
 use crate::beam::Feeder;
@@ -19,6 +22,7 @@ use crate::register::Certainty;
 use crate::settings::Settings;
 use crate::spout::{Partition, Start};
 use crate::store::{Manifest, Schema, Store};
+use crate::time::Time;
 
 type Judgement = (Verdict, String);
 
@@ -32,15 +36,22 @@ struct Checker<'c> {
     has_all_places: bool,
 }
 
-pub(crate) async fn check(plan: &Plan, settings: &Settings, databases: &Databases) -> Result<Check> {
-    let place = settings.place_of_ledger(plan.stores.iter().map(|store| store.name.as_str()))?;
-    let ledger = if_found(databases.open(&place, settings, Access::Existing).await)?.map(|database| database.ledger);
-    let head = read_head(ledger.as_deref()).await?;
-    let (deployed, head) = (head.is_some(), head.unwrap_or_else(Head::new));
-    let has_all_places = settings.spouts.default.is_some()
-        || settings.spouts.named.keys().any(|name| !plan.own.spouts.contains_key(name));
-    let findings = Checker { plan, settings, databases, ledger, head, has_all_places }.findings().await?;
-    Ok(Check { deployed, findings })
+pub(crate) fn check<'a>(
+    plan: &'a Plan,
+    settings: &'a Settings,
+    databases: &'a Databases,
+) -> BoxFuture<'a, Result<Check>> {
+    Box::pin(async move {
+        let place = settings.place_of_ledger(plan.stores.iter().map(|store| store.name.as_str()))?;
+        let ledger =
+            if_found(databases.open(&place, settings, Access::Existing).await)?.map(|database| database.ledger);
+        let head = read_head(ledger.as_deref()).await?;
+        let (deployed, head) = (head.is_some(), head.unwrap_or_else(Head::new));
+        let has_all_places = settings.spouts.default.is_some()
+            || settings.spouts.named.keys().any(|name| !plan.own.spouts.contains_key(name));
+        let findings = Checker { plan, settings, databases, ledger, head, has_all_places }.findings().await?;
+        Ok(Check { deployed, findings })
+    })
 }
 
 impl Checker<'_> {
@@ -68,7 +79,11 @@ impl Checker<'_> {
             note(part_of(&store.schema), &store.name, self.store(store).await)?;
         }
         for name in head.stores.keys().filter(|name| plan.store(name).is_err()) {
-            let part = self.find_store(name).await?.map_or(Part::Store, |(_, manifest)| part_of(&manifest.schema));
+            let manifest = self.find_store(name).await?.map(|(_, manifest)| manifest);
+            if manifest.as_ref().is_some_and(|manifest| manifest.deleted) {
+                continue;
+            }
+            let part = manifest.map_or(Part::Store, |manifest| part_of(&manifest.schema));
             let advice = format!("it cannot be continued later, and keeps its data until `delete-store {name}`");
             note(part, name, Ok(removed(waiting_stores.contains(name), advice)))?;
         }
@@ -112,7 +127,9 @@ impl Checker<'_> {
     async fn store(&self, store: &StorePlan) -> Result<Judgement> {
         let (place, found) = (self.settings.place_of_store(&store.name), self.find_store(&store.name).await?);
         stores::check(store, &place, found.as_ref().map(|(_, manifest)| manifest), &self.head)?;
-        let Some(((database, manifest), mark)) = found.zip(self.head.stores.get(&store.name)) else {
+        let Some(((database, manifest), mark)) =
+            found.filter(|(_, it)| !it.deleted).zip(self.head.stores.get(&store.name))
+        else {
             return Ok((Compatible, format!("new; {}", self.start_of(store))));
         };
         let ahead = stores::check_not_ahead(store, &place, &*database, mark.table, self.head.epoch).await;
@@ -129,6 +146,8 @@ impl Checker<'_> {
         changes
             .extend((incomplete && store.starts_now).then(|| "it becomes readable, without its earlier input".into()));
         changes.extend(mark.left_at.map(|_| "it is back, and has missed nothing".into()));
+        let expires = |horizon| format!("it deletes its windows before {} for good", Time::saturating(horizon));
+        changes.extend(overdue_horizon(store, &self.head, &manifest).map(expires));
         let verdict = if changes.is_empty() { Unchanged } else { Compatible };
         changes.extend((incomplete && !store.starts_now).then(|| self.way_to_fill(store)));
         Ok((verdict, changes.join("; ")))
@@ -174,7 +193,9 @@ impl Checker<'_> {
         let Some(store) = if_found(self.databases.open_store(&place, self.settings, Access::Existing).await)? else {
             return Ok(None);
         };
-        Ok(Manifest::read(&*store, name, Certainty::Acknowledged).await?.map(|manifest| (store, manifest.value)))
+        Ok(Manifest::read_even_deleted(&*store, name, Certainty::Acknowledged)
+            .await?
+            .map(|manifest| (store, manifest.value)))
     }
 
     /// The stores and the beams for which a crashed run has left writes. A live one applies its own.
