@@ -107,7 +107,8 @@ async fn a_server_that_is_down_is_waited_for() {
 #[tokio::test]
 #[ignore = "needs the servers: run scripts/test"]
 async fn secrets_reach_no_log_status_metric_or_stored_record() {
-    let (site, topic) = (Site::embedded(), Topic::new(1).await);
+    // The usual name would put S3's secret in the consumer group's.
+    let (site, topic) = (Site { name: format!("secrets-{}", fresh_name()), ..Site::embedded() }, Topic::new(1).await);
     let secrets = ["sasl.password", "ssl.key.password", "ssl.keystore.password"].map(|it| format!("{it}=hunter2"));
     let spout = format!("{}?debug=all&sasl.username=me&{}", topic.url(), secrets.join("&"));
     let store = format!("{}?username=me&password=hunter2", Site::cassandra().await.store);

@@ -220,10 +220,9 @@ async fn damage_is_refused_and_never_read_as_other_totals() {
         .query_row("SELECT rootpage FROM sqlite_schema WHERE name = 'runs_by_batch'", [], |row| row.get(0))
         .unwrap();
     type Change<'c> = &'c dyn Fn(&mut Vec<u8>);
-    let changes: [Change; 3] =
-        [&|bytes| bytes.truncate(bytes.len() / 2), &|bytes| _ = bytes.remove(0), &|bytes| {
-            bytes[page as usize * 8192 - 4] ^= 1
-        }];
+    let changes: [Change; 3] = [&|bytes| bytes.truncate(bytes.len() / 2), &|bytes| _ = bytes.remove(0), &|bytes| {
+        bytes[page as usize * 8192 - 4] ^= 1
+    }];
     for change in changes {
         let site = newest();
         let file = site.path("data/fixture.sqlite");
