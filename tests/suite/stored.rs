@@ -221,7 +221,9 @@ async fn damage_is_refused_and_never_read_as_other_totals() {
         .unwrap();
     type Change<'c> = &'c dyn Fn(&mut Vec<u8>);
     let changes: [Change; 3] = [&|bytes| bytes.truncate(bytes.len() / 2), &|bytes| _ = bytes.remove(0), &|bytes| {
-        bytes[page as usize * 8192 - 4] ^= 1
+        // The id of the table, in the index's first entry.
+        let page = &mut bytes[(page as usize - 1) * 8192..];
+        page[usize::from(u16::from_be_bytes([page[8], page[9]])) + 7] ^= 1;
     }];
     for change in changes {
         let site = newest();
