@@ -11,7 +11,7 @@ struct Visit<'a> {
     time: Time,
 }
 
-fn topology(t: &Topology<'_>) {
+pub(crate) fn topology(t: &Topology<'_>) {
     t.spout("visits", json(|visit: &Visit| visit.time))
         .map(|visit| visit.page)
         .window(Tumbling::minutes(1))
@@ -27,6 +27,7 @@ fn visits_count_once_through_a_crash() -> summerhouse::Result<()> {
     let mut harness = summerhouse::testing::Harness::new(topology)?;
     harness.feed("visits", include_str!("../visits.jsonl").lines())?;
     harness.crash()?;
-    assert_eq!(harness.get("pages", "/home")?, 2);
+    let (_, visits) = &harness.windows("pages", "/home")?[0];
+    assert_eq!(*visits, 2);
     Ok(())
 }
