@@ -1,11 +1,13 @@
 //! The settings file.
 
+use std::io::{self, Read};
 use std::num::NonZero;
 use std::path::Path;
 
 use serde::Deserialize;
 
 use super::{Bindings, Options, Settings, parse_size};
+use crate::codec::format::probe;
 use crate::error::{Error, Result};
 use crate::spout::Start;
 use crate::time::parse_duration;
@@ -76,9 +78,17 @@ impl Settings {
     }
 }
 
-/// A text file in the encoding that its byte-order mark gives, or else in UTF-8.
-pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
-    std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(std::fs::File::open(path)?))
+/// The text of a settings file, definition or secret, in the encoding that its byte-order mark gives, or else UTF-8.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    const LONGEST: usize = 16 << 20;
+    let mut text = Vec::new();
+    encoding_rs_io::DecodeReaderBytes::new(std::fs::File::open(path)?)
+        .take(LONGEST as u64 + 1)
+        .read_to_end(&mut text)?;
+    if text.len() > LONGEST {
+        return Err(io::Error::other("it is over the limit of 16 MiB"));
+    }
+    String::from_utf8(text).map_err(|_| io::Error::other("it is not UTF-8 text; save it as that"))
 }
 
 /// `spout = "URL"`, or a table of `NAME = "URL"`.
@@ -105,6 +115,10 @@ fn options(into: &mut Options, name: &str, value: toml::Value) -> Result<()> {
             return table.into_iter().try_for_each(|(part, value)| options(into, &format!("{name}{dot}{part}"), value));
         }
         _ if name.is_empty() => return Err(Error::Usage("a client's options must be a table".into())),
+        // It would be ignored if no place used the table, as when it is the very `store` that should.
+        _ if name != "kafka" && probe::fields::<File>().contains(&name) => {
+            return Err(Error::Usage(format!("`{name}` is no option of a client; move it above the first [table]")));
+        }
         toml::Value::Array(_) => return Err(Error::Usage(format!("`{name}` must be one value, not a list"))),
         toml::Value::String(text) => into.set(name, text),
         other => into.set(name, other.to_string()),

@@ -109,6 +109,7 @@ fn each_mistake_gets_one_clear_line() {
     let site = Site::embedded();
     std::fs::write(site.path("typo.toml"), "wokers = 2").unwrap();
     std::fs::write(site.path("broken.toml"), "[kafka]\nsasl.password = hunter2").unwrap();
+    std::fs::write(site.path("low.toml"), "[cassandra]\nusername = 'me'\nstore = 'elsewhere'").unwrap();
     // A port that was just ours, so that nothing listens on it.
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mistakes = [
@@ -122,6 +123,12 @@ fn each_mistake_gets_one_clear_line() {
         ("run --spout kafka:/CLOSED/t?sasl.password=hunter2", "looks like a URL"),
         ("run --spout input --store CLOSED/k?password=hunter2", "looks like a URL"),
         ("run kafka://CLOSED/t?sasl.password=hunter2", "unexpected argument"),
+        ("run kafka://me:hunter2@CLOSED/t", "unexpected argument"),
+        ("run --config kafka://CLOSED/t?sasl.password=hunter2", "No such file"),
+        ("run --spout input --store me:hunter2@localhost/k", "looks like a URL"),
+        ("run --spout kafka://CLOSED;sasl.password=hunter2/t", "no `?` comes before"),
+        ("run --spout input --schema-registry http://CLOSED/&password=hunter2", "no `?` comes before"),
+        ("run --spout kafka://CLOSED/t?bootstrap.servers=me:hunter2@CLOSED", "credentials before its host"),
         ("run --spout kafka://CLOSED", "needs one name"),
         ("run --spout kafka://CLOSED/t?sasl.pasword=hunter2", "sasl.pasword"),
         ("run --spout kafka://CLOSED/t?sasl.password=env:UNSET_HERE", "UNSET_HERE, which is not set"),
@@ -138,6 +145,7 @@ fn each_mistake_gets_one_clear_line() {
         ("run --spout input --store kafka://CLOSED/t", "cannot hold a store"),
         ("run --spout input --deployment ../up", "cannot be a name"),
         ("run --config typo.toml", "line 1: unknown field `wokers`"),
+        ("run --config low.toml", "`store` is no option of a client; move it above"),
         ("run --config broken.toml", "line 2"),
         ("get count x", "no store `count`; it has `counts`"),
         ("get counts x", "`run` it first"),
