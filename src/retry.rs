@@ -16,9 +16,22 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const LOG_EVERY: Duration = Duration::from_secs(10);
 
+tokio::task_local! {
+    /// Set for the steps of [`together`].
+    static TOGETHER: ();
+}
+
 /// Repeats `attempt` for as long as its server is down.
 pub(crate) async fn forever<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> F) -> Result<T> {
-    within(Duration::MAX, attempt).await
+    within(TOGETHER.try_with(|()| Duration::ZERO).unwrap_or(Duration::MAX), attempt).await
+}
+
+/// Like [`forever`], for steps that rest on each other. A server that has been down may have lost
+/// what it acknowledged last, so no step waits for it by itself, and all are done again.
+/// `steps` is told whether this is such a repetition.
+pub(crate) async fn together<T, F: Future<Output = Result<T>>>(mut steps: impl FnMut(bool) -> F) -> Result<T> {
+    let mut again = false;
+    within(Duration::MAX, move || TOGETHER.scope((), Box::pin(steps(std::mem::replace(&mut again, true))))).await
 }
 
 /// Repeats `attempt` while its server is down, and gives up after `patience`.

@@ -95,7 +95,7 @@ impl Coordinator<'_> {
             failed = self.survey(to_discover) => failed,
             failed = self.watch_manifests(control) => failed,
             failed = self.await_cut_requests(to_cut) => failed,
-            failed = self.tend_beams() => failed,
+            failed = self.tend() => failed,
             failure = self.tables.failure() => Err(failure),
             never = self.site.keep_folding() => never,
             never = heed_stop => never,
@@ -110,7 +110,7 @@ impl Coordinator<'_> {
 
     async fn job(&self, head: &Head) -> Result<Job> {
         let mut stores = Vec::new();
-        for (index, target) in self.committer.targets.iter().enumerate() {
+        for (index, target) in self.committer.applier.targets.iter().enumerate() {
             let written = retry::forever(|| target.store.written(target.table)).await?;
             let floor = match self.site.plan.stores[index].schema.from_history {
                 true => self.manifest(index).await?.frontier(),
@@ -178,22 +178,23 @@ impl Coordinator<'_> {
             }
             epoch.add_to(plan, &mut metrics.detail.lock());
             let (counts, Epoch { number, cells, report, .. }) = (epoch.counts(), epoch);
-            let outputs = Outputs {
+            let mut outputs = Outputs {
                 cells: by_name(plan.stores.iter().map(|store| &store.name), cells),
                 messages: by_name(plan.beams.iter().map(|beam| &beam.name), report.messages),
+                follows: Default::default(),
                 onsets,
                 dead_letters: report.dead_letters,
                 boundaries: report.boundaries,
                 chunks: (self.open_segment(false).await?, report.chunks),
             };
-            let change = |head: &mut Head| {
+            let change = |head: &mut Head, outputs: &Outputs| {
                 reading.copy_to(head);
                 head.closing = followed.closing;
                 cut.take_if(|cut| cut.epoch == number).inspect(|cut| cut.note(head));
                 archiver::note(head, number, &outputs.chunks.1);
             };
             let began = Instant::now();
-            let unapplied = self.committer.decide(number, &outputs, change).await?;
+            let unapplied = self.committer.decide(number, &mut outputs, change).await?;
             let _ = to_apply.send((number, if unapplied { outputs } else { Outputs::default() }, followed.filled));
             metrics.count(counts, advance, reading.lag());
             let (detail, head) = (&mut *metrics.detail.lock(), reading.head());
@@ -256,9 +257,10 @@ impl Coordinator<'_> {
         Ok(assignments)
     }
 
-    async fn tend_beams(&self) -> Result<()> {
+    async fn tend(&self) -> Result<()> {
         loop {
             tokio::time::sleep(TEND_EVERY).await;
+            self.committer.check_stores().await?;
             self.beams.tend().await?;
         }
     }

@@ -59,8 +59,8 @@ impl Site<'_> {
         let (following, epoch) = (Following::start(self, &outside, Vec::new())?, committer.applied() + 1);
         let Followed { cells, filled, .. } = following.step(News { epoch, ..News::default() }).await?;
         let named = cells.into_iter().map(|(view, cells)| (self.plan.stores[view].name.clone(), [cells].into()));
-        let outputs = Outputs { cells: named.collect(), ..Outputs::default() };
-        if committer.decide(epoch, &outputs, |_| {}).await? {
+        let mut outputs = Outputs { cells: named.collect(), ..Outputs::default() };
+        if committer.decide(epoch, &mut outputs, |_, _| {}).await? {
             committer.apply(epoch, &outputs).await?;
         }
         committer.tidy().await?;

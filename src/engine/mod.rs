@@ -3,6 +3,7 @@
 //! Workers read, combine and sum an epoch (`crew`). The coordinator then decides it with one
 //! compare-and-set, and only then is it applied to the stores (`commit`).
 
+mod apply;
 mod archiver;
 mod beams;
 mod check;

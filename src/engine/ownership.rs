@@ -1,10 +1,11 @@
 //! Who may move the head. Whoever finds another owner there stops writing.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
+use super::apply::Applier;
 use crate::codec::stored;
 use crate::error::{Error, Result};
 use crate::ledger::{HEAD, Head, Ledger, Owner, Transactional, Writes};
@@ -22,6 +23,8 @@ pub(super) struct Ownership {
     pub ledger: Arc<dyn Ledger>,
     /// Present where the head and every store can change in one transaction.
     pub transactional: Option<Arc<dyn Transactional>>,
+    /// Set by recovery, to mend what an outage has lost.
+    pub applier: OnceLock<Arc<Applier>>,
     /// The head as we last set it, and when.
     state: Mutex<(Versioned<Head>, Instant)>,
 }
@@ -57,7 +60,7 @@ impl Ownership {
                             tracing::info!("took over at epoch {}", head.epoch);
                         }
                         let state = Mutex::new((Versioned { version: version + 1, value: head }, Instant::now()));
-                        return Ok(Some(Self { ledger, transactional, state }));
+                        return Ok(Some(Self { ledger, transactional, applier: OnceLock::new(), state }));
                     }
                 }
             }
@@ -76,18 +79,68 @@ impl Ownership {
         let Versioned { version, value: mut head } = state.0.clone();
         change(&mut head);
         head.moved = Time::now();
-        let encoded = stored::encode(&head)?;
-        let won = match (&self.transactional, writes) {
-            (Some(place), Some(writes)) => {
-                retry::forever(|| place.swap_with(HEAD, version, &encoded, writes.clone())).await?
+        // A process that was paused may have slept through an outage.
+        let (ours, encoded, writes, slept) =
+            (&state.0, &stored::encode(&head)?, &writes, state.1.elapsed() > Owner::LEASE);
+        retry::together(|again| async move {
+            if (again || slept) && self.reconcile(ours, Some(encoded)).await? {
+                return Ok(());
             }
-            _ => register::swap_surely(&*self.ledger, HEAD, version, &encoded).await?,
-        };
-        if !won {
-            return Err(Error::Superseded);
-        }
+            let won = match (&self.transactional, writes) {
+                (Some(place), Some(writes)) => place.swap_with(HEAD, version, encoded, writes.clone()).await?,
+                _ => self.ledger.swap(HEAD, version, encoded).await?,
+            };
+            // An earlier try may have won in the meantime.
+            if won || self.compare(ours, Some(encoded)).await? { Ok(()) } else { Err(Error::Superseded) }
+        })
+        .await?;
         *state = (Versioned { version: version + 1, value: head }, Instant::now());
         Ok(())
+    }
+
+    /// Reads the head. Says whether it is `next`, and fails unless it is that or still `ours`.
+    async fn compare(&self, ours: &Versioned<Head>, next: Option<&Vec<u8>>) -> Result<bool> {
+        let found = self.ledger.get(HEAD, Certainty::Settled).await?;
+        let Versioned { version, value } = found.unwrap_or(Versioned { version: 0, value: Vec::new() });
+        if version == ours.version + 1 && Some(&value) == next {
+            Ok(true)
+        } else if version > ours.version {
+            Err(Error::Superseded)
+        } else if version == ours.version && value == stored::encode(&ours.value)? {
+            Ok(false)
+        } else {
+            Err(Error::Mismatch(format!(
+                "the ledger has lost commits that it had acknowledged, so this instance has stopped at epoch {}. \
+                 Run again, which goes on from what is left unless a store or beam is ahead of it",
+                ours.value.epoch
+            )))
+        }
+    }
+
+    /// Like `compare`, after an outage. If the head is still ours, the ledger can have lost only what
+    /// was written since, which is the application of epochs that it lists. So that is repeated.
+    async fn reconcile(&self, ours: &Versioned<Head>, next: Option<&Vec<u8>>) -> Result<bool> {
+        if self.compare(ours, next).await? {
+            return Ok(true);
+        }
+        let Some(applier) = self.applier.get() else { return Ok(false) };
+        match applier.repeat(&ours.value).await {
+            Ok(()) => Ok(false),
+            // The outputs are also gone if a later owner has swept them.
+            Err(error) => self.compare(ours, next).await.and(Err(error)),
+        }
+    }
+
+    /// Does `work` that is right only if the ledger still has our head, and waits for servers that are down.
+    pub(super) async fn relying_on_head<F: Future<Output = Result<()>>>(&self, work: impl Fn() -> F) -> Result<()> {
+        let work = &work;
+        retry::together(|again| async move {
+            if again {
+                self.reconcile(&self.state.lock().await.0, None).await?;
+            }
+            work().await
+        })
+        .await
     }
 
     /// Keeps the head moving while `work` goes on.

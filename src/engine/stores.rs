@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::apply::Target;
 use crate::connectors::{Access, Databases};
 use crate::error::{Error, Result};
 use crate::ledger::{Head, Ledger, StoreMark};
@@ -11,14 +12,6 @@ use crate::retry;
 use crate::settings::{Place, Settings};
 use crate::store::{Manifest, Store, Table};
 use crate::time::Time;
-
-/// A table that a store's cells are written to.
-#[derive(Clone)]
-pub(super) struct Target {
-    pub name: String,
-    pub store: Arc<dyn Store>,
-    pub table: Table,
-}
 
 /// Where each of a plan's stores is kept, in the plan's order.
 pub(super) struct Stores {
@@ -168,7 +161,7 @@ pub(super) async fn check_not_ahead(
     table: Table,
     epoch: u64,
 ) -> Result<()> {
-    match retry::forever(|| database.written(table)).await?.epoch {
+    match retry::forever(|| database.epochs(table)).await?.begun {
         written if written > epoch => Err(Error::Mismatch(format!(
             "store `{}` in {place} is at epoch {written}, ahead of the ledger's {epoch}: the ledger has lost commits. \
              Restore both from one backup, or start afresh with another --deployment",

@@ -1,5 +1,6 @@
 //! An epoch's outputs, and their shelves in the ledger.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,9 @@ pub(crate) struct Boundary {
 pub(crate) struct Outputs {
     /// The new value of each changed cell, by store name.
     pub cells: Vec<(String, Arc<[Cells]>)>,
+    /// The last epoch before this one that had cells, by store name.
+    #[serde(default)]
+    pub follows: BTreeMap<String, u64>,
     /// By beam name.
     pub messages: Vec<(String, Arc<[Messages]>)>,
     pub onsets: Vec<Onset>,

@@ -63,6 +63,15 @@ pub struct Written {
     pub batches: Vec<BatchId>,
 }
 
+/// How far the writes to a table have come.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Epochs {
+    /// The last epoch that was written whole.
+    pub whole: u64,
+    /// In a table of online cells, the last of which any part may have been written.
+    pub begun: u64,
+}
+
 /// A point in a scan, which goes by bucket and then by key. The default is before every key.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bookmark {
@@ -130,8 +139,14 @@ pub trait Store: Registers {
     /// epoch, so repeating it is harmless.
     async fn write(&self, table: Table, epoch: u64, cells: Arc<[Cells]>) -> Result<()>;
 
-    /// What has been written to a table of online cells.
+    /// What has been written to a table. Only online cells' batches need be listed.
     async fn written(&self, table: Table) -> Result<Written>;
+
+    /// It is asked before each write, to notice lost ones. The default suits a store that writes
+    /// an epoch in one transaction.
+    async fn epochs(&self, table: Table) -> Result<Epochs> {
+        self.written(table).await.map(|written| Epochs { whole: written.epoch, begun: written.epoch })
+    }
 
     /// Those of the `wanted` cells that exist, with their values, in any order.
     async fn load(&self, table: Table, wanted: Arc<Cells>) -> Result<Cells>;

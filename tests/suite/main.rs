@@ -19,6 +19,7 @@ mod druid;
 mod druid_leaders;
 mod druid_recovery;
 mod druid_sketches;
+mod faults;
 mod files;
 mod following;
 mod formats;

@@ -7,7 +7,7 @@ mod session;
 mod store;
 pub(super) mod wide;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
@@ -20,15 +20,12 @@ use crate::ledger::HEAD;
 use crate::register::{Certainty, Registers};
 use crate::retry::{self, concurrently};
 use crate::settings::{Remote, Settings};
-use crate::time::BatchId;
 
 pub(super) struct Cassandra {
     keyspace: Keyspace,
     statements: Statements,
     deployment: String,
     buckets: u16,
-    /// The batches that this process has already listed, by table.
-    listed: Mutex<HashSet<(i64, BatchId)>>,
     /// The generations that each table had when a key was last read.
     expected: Mutex<HashMap<i64, Vec<i64>>>,
 }
@@ -45,14 +42,7 @@ impl Cassandra {
         })
         .await?;
         let deployment = settings.deployment.clone();
-        let it = Self {
-            keyspace,
-            statements,
-            deployment,
-            buckets: config.buckets,
-            listed: Mutex::default(),
-            expected: Mutex::default(),
-        };
+        let it = Self { keyspace, statements, deployment, buckets: config.buckets, expected: Mutex::default() };
         if access == Access::Create {
             // A keyspace with too few live replicas would otherwise be waited for without end.
             retry::within(settings.connect_timeout, || it.get(HEAD, Certainty::Acknowledged)).await?;

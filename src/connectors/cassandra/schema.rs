@@ -15,6 +15,7 @@ pub(super) const TABLES: &[(&str, &str)] = &[
           value blob, PRIMARY KEY ((table_id, generation, bucket), key, batch_id, window_start))",
     ),
     ("batches", "(table_id bigint, batch_id bigint, epoch bigint STATIC, PRIMARY KEY (table_id, batch_id))"),
+    ("begun", "(table_id bigint PRIMARY KEY, epoch bigint)"),
 ];
 
 macro_rules! statements {
@@ -55,4 +56,7 @@ statements! {
     list_batches: "SELECT batch_id FROM $.batches WHERE table_id = ? AND batch_id >= ?",
     put_epoch: "UPDATE $.batches USING TIMESTAMP ? SET epoch = ? WHERE table_id = ?",
     get_epoch: "SELECT DISTINCT epoch FROM $.batches WHERE table_id = ?",
+    delete_epoch: "DELETE FROM $.batches USING TIMESTAMP ? WHERE table_id = ?",
+    put_begun: "UPDATE $.begun USING TIMESTAMP ? SET epoch = ? WHERE table_id = ?",
+    get_begun: "SELECT epoch FROM $.begun WHERE table_id = ?",
 }

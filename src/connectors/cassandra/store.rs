@@ -8,12 +8,13 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use scylla::statement::prepared::PreparedStatement;
 
 use super::session::{Rows, requests};
 use super::{Cassandra, concurrently};
 use crate::codec::{Cell, Cells};
 use crate::error::Result;
-use crate::store::{Bookmark, Page, Store, Table, Written};
+use crate::store::{Bookmark, Epochs, Page, Store, Table, Written};
 use crate::time::{BatchId, Frontier, Time};
 
 /// Part of the stored format.
@@ -89,21 +90,15 @@ impl Cassandra {
         Ok(generations)
     }
 
-    /// A batch is listed before it has cells, so that readers know where to look.
+    /// A batch is listed before it has cells, so that readers know where to look. That is done
+    /// with each epoch, since writing one again must mend a listing that the server has lost.
     async fn list_batches(&self, table: Table, epoch: u64, cells: &[Cell<'_>]) -> Result<()> {
         let mut batches: Vec<BatchId> = cells.iter().map(|cell| cell.batch).collect();
         batches.sort_unstable();
         batches.dedup();
-        batches.retain(|batch| !self.listed.lock().contains(&(table.id, *batch)));
         let put =
             |batch: &BatchId| self.keyspace.execute(&self.statements.put_batch, (table.id, batch.0, epoch as i64));
-        concurrently(batches.iter().map(put).collect()).await?;
-        let mut listed = self.listed.lock();
-        if listed.len() > 4096 {
-            listed.clear();
-        }
-        listed.extend(batches.into_iter().map(|batch| (table.id, batch)));
-        Ok(())
+        concurrently(batches.iter().map(put).collect()).await.map(drop)
     }
 
     async fn read_generations(
@@ -127,25 +122,7 @@ impl Cassandra {
         Ok(Cells::concat(newest_first(generations, read).await?))
     }
 
-    /// Deletes the batches of `last`'s generation up to and including `last`.
-    async fn delete_through(&self, table: Table, last: BatchId) -> Result<()> {
-        let values = |bucket| (stamp(last, LAST_EPOCH), table.id, generation_of(last), bucket as i16);
-        let delete = |bucket| self.keyspace.execute(&self.statements.delete_cells, values(bucket));
-        concurrently((0..table.buckets).map(delete).collect()).await.map(drop)
-    }
-}
-
-#[async_trait]
-impl Store for Cassandra {
-    fn buckets(&self) -> u16 {
-        self.buckets
-    }
-
-    async fn write(&self, table: Table, epoch: u64, cells: Arc<[Cells]>) -> Result<()> {
-        let cells = Cells::unpack(&*cells)?;
-        if table.batched {
-            self.list_batches(table, epoch, &cells).await?;
-        }
+    async fn put_cells(&self, table: Table, epoch: u64, cells: Vec<Cell<'_>>) -> Result<()> {
         let cells = by_partition(table, cells);
         let write = async |request: &[Placed<'_>]| {
             let mut rows = Vec::with_capacity(request.len());
@@ -165,17 +142,48 @@ impl Store for Cassandra {
         for batch in batches {
             concurrently(batch).await?;
         }
-        if table.batched {
-            self.keyspace.execute(&self.statements.put_epoch, (epoch as i64, epoch as i64, table.id)).await?;
-        }
         Ok(())
     }
 
+    async fn epoch(&self, select: &PreparedStatement, table: Table) -> Result<u64> {
+        let rows = self.keyspace.select(select, (table.id,)).await?;
+        Ok(rows.parse::<(Option<i64>,)>()?.pop().and_then(|(epoch,)| epoch).unwrap_or(0) as u64)
+    }
+
+    /// Deletes the batches of `last`'s generation up to and including `last`.
+    async fn delete_through(&self, table: Table, last: BatchId) -> Result<()> {
+        let values = |bucket| (stamp(last, LAST_EPOCH), table.id, generation_of(last), bucket as i16);
+        let delete = |bucket| self.keyspace.execute(&self.statements.delete_cells, values(bucket));
+        concurrently((0..table.buckets).map(delete).collect()).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Store for Cassandra {
+    fn buckets(&self) -> u16 {
+        self.buckets
+    }
+
+    async fn write(&self, table: Table, epoch: u64, cells: Arc<[Cells]>) -> Result<()> {
+        let (cells, mark) = (Cells::unpack(&*cells)?, (epoch as i64, epoch as i64, table.id));
+        if table.batched {
+            let begin = self.keyspace.execute(&self.statements.put_begun, mark);
+            futures::try_join!(begin, self.list_batches(table, epoch, &cells))?;
+        }
+        self.put_cells(table, epoch, cells).await?;
+        self.keyspace.execute(&self.statements.put_epoch, mark).await.map(drop)
+    }
+
     async fn written(&self, table: Table) -> Result<Written> {
-        let epoch = self.keyspace.select(&self.statements.get_epoch, (table.id,));
+        let epoch = self.epoch(&self.statements.get_epoch, table);
         let (epoch, batches) = futures::try_join!(epoch, self.batches(table, Frontier::START))?;
-        let epoch = epoch.parse::<(Option<i64>,)>()?.pop().and_then(|(epoch,)| epoch).unwrap_or(0);
-        Ok(Written { epoch: epoch as u64, batches })
+        Ok(Written { epoch, batches })
+    }
+
+    async fn epochs(&self, table: Table) -> Result<Epochs> {
+        let (whole, begun) =
+            (self.epoch(&self.statements.get_epoch, table), self.epoch(&self.statements.get_begun, table));
+        futures::try_join!(whole, begun).map(|(whole, begun)| Epochs { whole, begun: begun.max(whole) })
     }
 
     async fn load(&self, table: Table, wanted: Arc<Cells>) -> Result<Cells> {
@@ -253,7 +261,7 @@ impl Store for Cassandra {
             let mut next = Some(Bookmark { bucket, key: Vec::new() });
             while let Some(after) = next.filter(|after| after.bucket == bucket) {
                 let page = self.scan(overlay, Frontier::START, &after).await?;
-                self.write(base, epoch, Arc::new([page.cells])).await?;
+                self.put_cells(base, epoch, Cells::unpack([&page.cells])?).await?;
                 next = page.through;
             }
             Ok(())
@@ -263,6 +271,8 @@ impl Store for Cassandra {
     }
 
     async fn delete(&self, table: Table) -> Result<()> {
+        // First, so that whoever still writes to the table is not told that it is whole.
+        self.keyspace.execute(&self.statements.delete_epoch, (LAST_EPOCH as i64, table.id)).await?;
         self.delete_through(table, BatchId(0)).await
     }
 }

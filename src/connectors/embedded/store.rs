@@ -11,7 +11,7 @@ use super::pool::Outcome;
 use super::runs::{self, Run};
 use crate::codec::{Cell, Cells, successor};
 use crate::error::Result;
-use crate::store::{Bookmark, Page, Store, Table, Written};
+use crate::store::{Bookmark, Epochs, Page, Store, Table, Written};
 use crate::time::{BatchId, Frontier};
 
 #[async_trait]
@@ -31,6 +31,10 @@ impl Store for Embedded {
             Ok(Written { epoch: epoch_of(db, table)?, batches })
         };
         self.pool.read(written).await
+    }
+
+    async fn epochs(&self, table: Table) -> Result<Epochs> {
+        self.pool.read(move |db| epoch_of(db, table).map(|epoch| Epochs { whole: epoch, begun: epoch })).await
     }
 
     async fn load(&self, table: Table, wanted: Arc<Cells>) -> Result<Cells> {

@@ -1,6 +1,6 @@
 //! One try at a store's next snapshot. It is invisible until one compare-and-set publishes it.
 
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -55,8 +55,15 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    /// `None` if something has been published since the range was chosen.
+    /// `None` if something has been published since the range was chosen, or the ledger has gone back.
     pub(super) async fn begin(site: &'a Site<'a>, range: Range, mode: Mode) -> Result<Option<Self>> {
+        let Some(attempt) = Self::begin_scratch(site, range, mode).await? else { return Ok(None) };
+        // From here on, a server that loses what the range rests on loses the attempt's listing too.
+        if attempt.range.still_holds(site).await? { Ok(Some(attempt)) } else { attempt.abandon().await.map(|_| None) }
+    }
+
+    /// The same for an attempt that will not be published.
+    pub(super) async fn begin_scratch(site: &'a Site<'a>, range: Range, mode: Mode) -> Result<Option<Self>> {
         let ((place, name), table) = (site.store(range.store), range.manifest.online.for_totals());
         let listing = store::Attempt { table, rebuilds: mode.replaces(), seen: Time::now() };
         let enlist = |manifest: &mut Manifest| {
@@ -101,8 +108,24 @@ impl<'a> Attempt<'a> {
             .flat_map(Cells::iter)
             .try_fold(i64::MIN, |last, total| total.map(|total| last.max(total.window)))?;
         self.last_window.fetch_max(last, Relaxed);
-        let epoch = self.epoch.fetch_add(1, Relaxed) + 1;
-        retry::forever(|| self.place().write(self.table, epoch, Arc::clone(&totals))).await
+        let epoch = self.epoch.load(Relaxed) + 1;
+        let write = |_| async {
+            self.check_whole().await?;
+            self.place().write(self.table, epoch, Arc::clone(&totals)).await
+        };
+        retry::together(write).await.map(|()| self.epoch.store(epoch, Relaxed))
+    }
+
+    /// Refuses a table that lacks what was written to it.
+    async fn check_whole(&self) -> Result<()> {
+        let due = self.epoch.load(Relaxed);
+        if due == 0 || self.place().epochs(self.table).await?.whole >= due {
+            return Ok(());
+        }
+        Err(Error::Mismatch(format!(
+            "store `{}` has lost totals that this offline run had written, so nothing was published; run it again",
+            self.plan().name
+        )))
     }
 
     pub(super) async fn keep_letters(&self, letters: &[DeadLetter]) -> Result<()> {
@@ -154,7 +177,15 @@ impl<'a> Attempt<'a> {
                 manifest.incomplete.take_if(|clock| fills(*clock));
             }
         };
-        let manifest = Manifest::update(self.place(), &self.plan().name, publish).await?;
+        let publish_whole = |_| async {
+            self.check_whole().await?;
+            Manifest::update(self.place(), &self.plan().name, publish).await
+        };
+        let manifest = match retry::together(publish_whole).await {
+            // The table of an attempt that has lost is deleted.
+            Err(error @ Error::Mismatch(_)) => return if self.abandon().await? { Err(error) } else { Ok(None) },
+            outcome => outcome?,
+        };
         let won = manifest.snapshot.as_ref().is_some_and(|published| published.id == table.id);
         settle(self.site, self.range.store, manifest).await?;
         Ok(won.then(|| self.describe()))
@@ -162,14 +193,16 @@ impl<'a> Attempt<'a> {
 
     /// Gives up, and says whether the attempt could still have been published.
     pub(super) async fn abandon(&self) -> Result<bool> {
+        let was_listed = AtomicBool::new(false);
         let unlist = |manifest: &mut Manifest| {
             if lists(manifest, self.table) {
+                was_listed.store(true, Relaxed);
                 manifest.attempts.retain(|attempt| attempt.table != self.table);
                 manifest.garbage.push(self.table);
             }
         };
         let manifest = Manifest::update(self.place(), &self.plan().name, unlist).await?;
-        let was_open = manifest.snapshot == self.range.manifest.snapshot;
+        let was_open = was_listed.into_inner() && manifest.snapshot == self.range.manifest.snapshot;
 
         settle(self.site, self.range.store, manifest).await.map(|_| was_open)
     }
@@ -201,18 +234,27 @@ pub(super) async fn show_life(attempts: &[Attempt<'_>]) -> Error {
 
 /// Does what follows a publication: drops the covered batches, copies the overlay into the base,
 /// and deletes what nothing refers to. Any run may do or repeat it, so a crash leaves nothing undone.
-pub(super) async fn settle(site: &Site<'_>, store: usize, mut manifest: Manifest) -> Result<Manifest> {
+pub(super) async fn settle(site: &Site<'_>, store: usize, manifest: Manifest) -> Result<Manifest> {
+    let manifest = &manifest;
+    // Each deletion rests on the publication, or on the copy, still being there.
+    retry::together(|again| async move {
+        settle_once(site, store, if again { site.manifest(store).await? } else { manifest.clone() }).await
+    })
+    .await
+}
+
+async fn settle_once(site: &Site<'_>, store: usize, mut manifest: Manifest) -> Result<Manifest> {
     let (place, name) = site.store(store);
     loop {
         let overlay = manifest.snapshot.as_ref().and_then(|snapshot| snapshot.overlay);
         if let Some(Snapshot { frontier, base, sequence, .. }) = manifest.snapshot {
-            retry::forever(|| place.drop_below(manifest.online, frontier)).await?;
+            place.drop_below(manifest.online, frontier).await?;
             if let Some(overlay) = overlay {
-                retry::forever(|| place.absorb(base, ABSORBED_FROM + sequence, overlay)).await?;
+                place.absorb(base, ABSORBED_FROM + sequence, overlay).await?;
             }
         }
         for table in &manifest.garbage {
-            retry::forever(|| place.delete(*table)).await?;
+            place.delete(*table).await?;
             if manifest.snapshot.as_ref().is_none_or(|snapshot| !snapshot.letters.contains(&table.id)) {
                 Letters::Offline(table.id).clear(&**site.ledger()).await?;
             }

@@ -118,7 +118,10 @@ async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offli
         Method::Rebuild => Mode::Rebuild,
     };
     for range in ranges {
-        attempts.extend(Attempt::begin(site, range, mode).await?);
+        attempts.extend(match request.dry_run {
+            true => Attempt::begin_scratch(site, range, mode).await?,
+            false => Attempt::begin(site, range, mode).await?,
+        });
     }
     // Each event must find only those before it, so a rebuild fills tables of its own for its joins.
     let summed = attempts.len();
@@ -126,7 +129,7 @@ async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offli
         for store in joins_before(site.plan, attempts.iter().map(|it| it.range.store)) {
             attempts.push(loop {
                 let range = Range { store, manifest: site.settled_manifest(store, false).await?, ..first.clone() };
-                if let Some(attempt) = Attempt::begin(site, range, mode).await? {
+                if let Some(attempt) = Attempt::begin_scratch(site, range, mode).await? {
                     break attempt;
                 }
             });

@@ -89,6 +89,20 @@ impl Range {
         Ok(Self { store, from, to, marks, batches, manifest })
     }
 
+    /// Whether the ledger still says what it did when the range was chosen.
+    pub(super) async fn still_holds(&self, site: &Site<'_>) -> Result<bool> {
+        let plan = &site.plan.stores[self.store];
+        if plan.schema.from_history {
+            return Ok(true);
+        }
+        let head = site.applied_head().await?;
+        let complete = head.complete(&plan.name, &plan.schema.batcher).max(self.manifest.frontier());
+        let now = Self::covering(site, self.store, self.manifest.clone(), &head, self.to, false).await?.marks;
+        let ends_alike =
+            now.len() >= self.marks.len() && now.iter().zip(&self.marks).all(|(now, then)| now.1 == then.1);
+        Ok(self.to <= complete && ends_alike)
+    }
+
     fn records(&self) -> Option<u64> {
         (!self.manifest.schema.from_history)
             .then(|| self.marks.iter().map(|(start, end)| end.records - start.records).sum())

@@ -5,10 +5,11 @@ use std::sync::atomic::AtomicI64;
 
 use super::{Method, Offline, attempt};
 use crate::connectors::{self, Access, Database, Databases};
-use crate::engine::commit::{self, Committer};
+use crate::engine::apply::{Applier, Target};
+use crate::engine::commit::Committer;
 use crate::engine::cuts::{self, Request};
 use crate::engine::ownership::Ownership;
-use crate::engine::stores::{Stores, Target};
+use crate::engine::stores::Stores;
 use crate::error::{Error, Result};
 use crate::ledger::{Head, Ledger, Outputs};
 use crate::metrics::Metrics;
@@ -136,6 +137,10 @@ impl<'s> Site<'s> {
 
     /// The head, with all of its epochs applied. Anyone may apply what has been committed.
     pub(super) async fn applied_head(&self) -> Result<Head> {
+        retry::together(|_| self.apply_head()).await
+    }
+
+    async fn apply_head(&self) -> Result<Head> {
         let head = self.head().await?;
         let target = |(plan, (_, store)): (&crate::plan::StorePlan, &(Place, Arc<dyn Store>))| {
             Some(Target {
@@ -144,14 +149,16 @@ impl<'s> Site<'s> {
                 table: head.stores.get(&plan.name)?.table,
             })
         };
-        let targets: Vec<Target> = self.plan.stores.iter().zip(&self.stores.places).filter_map(target).collect();
+        let targets = self.plan.stores.iter().zip(&self.stores.places).filter_map(target).collect();
+        let applier = Applier::new(self.ledger(), targets, &head);
         for attempt in &head.pending {
-            match retry::forever(|| Outputs::read(&**self.ledger(), *attempt)).await {
-                Ok(outputs) => commit::apply(&**self.ledger(), &targets, attempt.epoch, &outputs).await?,
+            match Outputs::read(&**self.ledger(), *attempt).await {
+                Ok(outputs) => applier.apply(attempt.epoch, &outputs).await?,
                 Err(_) if self.head().await?.settled_epoch() >= attempt.epoch => {}
                 Err(error) => return Err(error),
             }
         }
+        applier.check_not_behind(&head, head.epoch).await?;
         Ok(head)
     }
 

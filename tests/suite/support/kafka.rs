@@ -45,7 +45,7 @@ impl Topic {
         self.await_leaders().await;
     }
 
-    async fn await_leaders(&self) {
+    pub(crate) async fn await_leaders(&self) {
         let admin = self.admin();
         let led = |partition| admin.inner().fetch_watermarks(&self.name, partition, Duration::from_secs(1)).is_ok();
         eventually("the topic had leaders", async || (0..self.partitions).all(led)).await;

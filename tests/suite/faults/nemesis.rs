@@ -1,0 +1,224 @@
+//! The faults of one lane: how they are drawn, and how each is done.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use nix::sys::signal::Signal;
+use summerhouse::Time;
+
+use super::Tally;
+use super::lane::{Lane, OFFLINE, READER, WRITERS};
+use super::link::{Fate, Moment, Weather};
+use super::wire::Step::{self, *};
+
+/// A fault whose step has not come by then is left out, and not counted.
+const STEP_PATIENCE: Duration = Duration::from_secs(5);
+/// A little longer than a standby waits for a silent owner.
+const TAKEOVER: Duration = Duration::from_secs(5);
+
+const LEDGER_STEPS: &[Step] = &[PutOutputs, SwapHead, SwapHead, SwapHead, PutEntries, SweepOutputs];
+const KAFKA_STEPS: &[Step] = &[Fetch, Fence, Produce, Produce, EndTransaction, EndTransaction];
+const APPLY_STEPS: &[Step] = &[BeginEpoch, ListBatch, PutCells, PutCells, PutCells, EndEpoch];
+const OFFLINE_STEPS: &[Step] =
+    &[SwapManifest, SwapManifest, SwapManifest, ReadCells, PutCells, PutCells, EndEpoch, DropCells, UnlistBatches];
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Victim {
+    Writer,
+    Offline,
+    Reader,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Blow {
+    Kill,
+    Pause,
+    LoseRequest,
+    LoseReply,
+    Straggle,
+    TimeOut,
+    /// The request waits, while snapshots are published and batches dropped.
+    Hold,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Fault {
+    /// At the first request of `step` after `skip` others.
+    At {
+        blow: Blow,
+        moment: Moment,
+        step: Step,
+        skip: usize,
+    },
+    Weather(Weather),
+    Terminate,
+    /// By so many seconds from the true time, until the next jump.
+    Jump(i64),
+    FullDisk,
+}
+
+/// All that is random about a fault. It does not depend on how earlier ones went, so a seed gives one schedule.
+#[derive(Debug)]
+struct Draw {
+    victim: Victim,
+    fault: Fault,
+    length: Duration,
+    /// Whether the next fault comes at once, and so may hit the recovery from this one.
+    overlaps: bool,
+}
+
+impl Draw {
+    fn new(random: &mut Rng, on_disk: bool) -> Self {
+        let mut victim = if random.u8(..3) == 0 { Victim::Offline } else { Victim::Writer };
+        let fault = match random.u8(..100) {
+            ..8 if on_disk => Fault::FullDisk,
+            ..8 => {
+                victim = Victim::Reader;
+                let blow = random.choice([Blow::Hold, Blow::Hold, Blow::LoseRequest]).unwrap();
+                Fault::At { blow, moment: Moment::Before, step: ReadCells, skip: random.usize(..3) }
+            }
+            8..22 => {
+                let slow = Weather::Slow(Duration::from_millis(random.u64(5..40)));
+                Fault::Weather(random.choice([Weather::Cut, Weather::Silent, slow]).unwrap())
+            }
+            22..25 => Fault::Terminate,
+            25..31 => Fault::Jump(random.choice([5, 3600, 3 * 86_400]).unwrap() * random.choice([-1, 1]).unwrap()),
+            _ => {
+                if on_disk {
+                    victim = Victim::Writer;
+                }
+                Self::at_a_step(random, victim, on_disk)
+            }
+        };
+        Self { victim, fault, length: Duration::from_millis(random.u64(100..2000)), overlaps: random.u8(..3) == 0 }
+    }
+
+    fn at_a_step(random: &mut Rng, victim: Victim, on_disk: bool) -> Fault {
+        let steps = match victim {
+            Victim::Writer if on_disk => [LEDGER_STEPS, KAFKA_STEPS].concat(),
+            Victim::Writer => [LEDGER_STEPS, KAFKA_STEPS, APPLY_STEPS].concat(),
+            _ => OFFLINE_STEPS.to_vec(),
+        };
+        let (step, either) = (random.choice(steps).unwrap(), random.choice([Moment::Before, Moment::After]).unwrap());
+        let (blow, moment) = match random.u8(..20) {
+            ..5 => (Blow::Kill, either),
+            5..8 => (Blow::Pause, either),
+            8..10 => (Blow::LoseRequest, Moment::Before),
+            10..14 => (Blow::Straggle, Moment::Before),
+            14..17 if matches!(step, SwapHead | SwapManifest) => (Blow::TimeOut, Moment::After),
+            _ => (Blow::LoseReply, Moment::After),
+        };
+        let repeats = matches!(step, SwapManifest | PutCells | DropCells | ReadCells | Produce);
+        Fault::At { blow, moment, step, skip: if repeats { random.usize(..6) } else { 0 } }
+    }
+
+    fn kind(&self) -> String {
+        let kind = match self.fault {
+            Fault::At { blow: Blow::Kill, .. } => return format!("{:?} killed", self.victim).to_lowercase(),
+            Fault::At { blow: Blow::Pause, .. } => return format!("{:?} paused", self.victim).to_lowercase(),
+            Fault::At { blow: Blow::LoseRequest, .. } => "request lost",
+            Fault::At { blow: Blow::Straggle, .. } => "request delivered late",
+            Fault::At { blow: Blow::LoseReply, step: SwapHead | SwapManifest, .. } => "compare-and-set's reply lost",
+            Fault::At { blow: Blow::LoseReply, .. } => "other reply lost",
+            Fault::At { blow: Blow::TimeOut, .. } => "compare-and-set said to time out",
+            Fault::At { blow: Blow::Hold, .. } => "read held up",
+            Fault::Weather(Weather::Cut) => "link cut",
+            Fault::Weather(Weather::Silent) => "link silent",
+            Fault::Weather(_) => "link slowed",
+            Fault::Terminate => "sigterm",
+            Fault::Jump(_) => "clock jumped",
+            Fault::FullDisk => "disk full",
+        };
+        kind.into()
+    }
+}
+
+/// Injects faults until the run has had enough.
+pub(super) async fn torment(lane: &mut Lane<'_>, mut random: Rng, tally: &Tally) {
+    while !tally.is_done() {
+        let draw = Draw::new(&mut random, lane.layout.on_disk);
+        let name = lane.name.clone();
+        inject(lane, &draw, || tally.note(&name, &draw.kind(), &format!("{draw:?}"))).await;
+        if !draw.overlaps {
+            lane.await_progress().await;
+        }
+    }
+}
+
+/// Calls `note` when the fault strikes.
+async fn inject(lane: &mut Lane<'_>, draw: &Draw, note: impl Fn()) {
+    let (trap, number) = match draw.victim {
+        Victim::Writer => (0, lane.owner().unwrap_or(WRITERS[0])),
+        Victim::Offline => (1, OFFLINE),
+        Victim::Reader => (2, READER),
+    };
+    match draw.fault {
+        Fault::At { blow, moment, step, skip } => {
+            let mut trap = lane.traps[trap].arm(moment, step, skip);
+            // Only a new owner fences the beam.
+            if step == Fence {
+                lane.processes[number].signal(Signal::SIGTERM);
+            }
+            let mut caught = None;
+            lane.wait(STEP_PATIENCE, async |_| {
+                caught = trap.try_recv().ok();
+                caught.is_some()
+            })
+            .await;
+            let Some(caught) = caught else { return };
+            note();
+            let fate = strike(lane, caught.link, blow, draw.length).await;
+            caught.meet(fate);
+        }
+        Fault::Weather(weather) => {
+            note();
+            lane.links[number].set(weather);
+            // Some outlast the lease.
+            lane.rest(draw.length * 2).await;
+            lane.links[number].set(Weather::Clear);
+        }
+        Fault::Terminate => {
+            note();
+            lane.processes[number].signal(Signal::SIGTERM);
+        }
+        Fault::Jump(seconds) => {
+            lane.clocks[number].shift(seconds);
+            let has_jumped = |time: Time| (time.millis() - Time::now().millis() - seconds * 1000).abs() < 2000;
+            let shows =
+                async |lane: &Lane<'_>| number == OFFLINE || lane.seen.lock().owner_time.is_some_and(has_jumped);
+            if lane.wait(STEP_PATIENCE, shows).await {
+                note();
+            }
+        }
+        Fault::FullDisk => {
+            let _ballast = lane.disk.as_ref().unwrap().fill();
+            note();
+            lane.rest(draw.length).await;
+        }
+    }
+}
+
+async fn strike(lane: &mut Lane<'_>, number: usize, blow: Blow, length: Duration) -> Fate {
+    match blow {
+        Blow::Kill => {
+            lane.processes[number].signal(Signal::SIGKILL);
+            Fate::Lose
+        }
+        Blow::Pause => {
+            lane.processes[number].signal(Signal::SIGSTOP);
+            if number != OFFLINE {
+                lane.wait(TAKEOVER, async |lane| lane.owner().is_some_and(|owner| owner != number)).await;
+            }
+            lane.rest(length).await;
+            lane.processes[number].signal(Signal::SIGCONT);
+            Fate::Pass
+        }
+        Blow::Hold => {
+            lane.rest(length).await;
+            Fate::Pass
+        }
+        Blow::LoseRequest | Blow::LoseReply => Fate::Lose,
+        Blow::Straggle => Fate::Straggle(length),
+        Blow::TimeOut => Fate::TimeOut,
+    }
+}

@@ -1,0 +1,224 @@
+//! A Cassandra that loses its last acknowledged writes, as one does that crashes with a periodic commit log.
+//!
+//! The keyspace is copied when one chosen request comes. At a later one all connections break, and the
+//! copy is put back. The deployment must then reach the right totals, or refuse to go on.
+
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use scylla::client::session::Session;
+use scylla::client::session_builder::SessionBuilder;
+use scylla::value::{CqlValue, Row};
+use summerhouse::*;
+use tokio::time::{sleep, timeout};
+
+use super::checks::check_totals;
+use super::link::{Fate, Link, Moment, Ports, Trap, Weather};
+use super::records::{PARTITIONS, Script, plan};
+use super::servers::Servers;
+use super::wire::Step::{self, *};
+use crate::support::*;
+
+/// Each table, the columns that are copied, and the one whose timestamp they get. A listed batch has none to read.
+const TABLES: [(&str, &str, Option<&str>); 6] = [
+    ("registers", "deployment, name, version, value", Some("value")),
+    ("shelves", "deployment, shelf, key, value", Some("value")),
+    ("cells", "table_id, generation, bucket, key, batch_id, window_start, value", Some("value")),
+    ("batches", "table_id, epoch", Some("epoch")),
+    ("batches", "table_id, batch_id", None),
+    ("begun", "table_id, epoch", Some("epoch")),
+];
+
+pub(super) async fn session() -> Session {
+    SessionBuilder::new().known_node(host()).fetch_schema_metadata(false).build().await.unwrap()
+}
+
+/// The statements that make a keyspace what it is now.
+async fn copy(session: &Session, keyspace: &str) -> Vec<(String, Vec<Option<CqlValue>>)> {
+    let (mut wipes, mut inserts) = (Vec::new(), Vec::new());
+    for (table, columns, stamped) in TABLES {
+        wipes.extend(stamped.map(|_| (format!("TRUNCATE {keyspace}.{table}"), Vec::new())));
+        let stamp = stamped.map_or("(bigint) 1".into(), |column| format!("WRITETIME({column})"));
+        let rows = session.query_iter(format!("SELECT {columns}, {stamp} FROM {keyspace}.{table}"), ()).await.unwrap();
+        let marks = vec!["?"; columns.split(',').count()].join(", ");
+        let insert = format!("INSERT INTO {keyspace}.{table} ({columns}) VALUES ({marks}) USING TIMESTAMP ?");
+        let rows: Vec<Row> = rows.rows_stream::<Row>().unwrap().try_collect().await.unwrap();
+        let whole = rows.into_iter().filter(|row| row.columns.iter().all(Option::is_some));
+        inserts.extend(whole.map(|row| (insert.clone(), row.columns)));
+    }
+    [wipes, inserts].concat()
+}
+
+/// A request: the first of its step after so many others.
+type Point = (Step, usize);
+
+struct Scene {
+    site: Site,
+    servers: Servers,
+    link: Link,
+    trap: Trap,
+    /// The keyspaces of the ledger and the store.
+    keyspaces: [String; 2],
+    sent: std::cell::Cell<u64>,
+}
+
+impl Scene {
+    /// A deployment that has run for a while. No other test may use its keyspaces.
+    async fn new(ledger: &str, store: &str) -> Self {
+        let (servers, trap) = (Servers::find(), Trap::default());
+        let keyspaces = [ledger, store].map(|name| format!("rollback_{name}"));
+        for keyspace in &keyspaces {
+            servers.create_keyspace(keyspace).await;
+        }
+        let link = Link::new(&servers.nodes, 0, &trap).await;
+        let scene = Self { site: Site::embedded(), servers, link, trap, keyspaces, sent: 0.into() };
+        scene.run_on().await.unwrap();
+        scene
+    }
+
+    fn settings(&self, ports: Ports) -> Settings {
+        let mut settings = self.site.settings();
+        let [ledger, store] = self.keyspaces.each_ref().map(|it| self.servers.keyspace_url(it, ports).parse().ok());
+        (settings.ledger, settings.stores.default) = (ledger, store);
+        settings
+    }
+
+    fn deploy(&self, until_end: bool) -> Deployment {
+        let mut settings = self.settings(self.link.ports);
+        settings.until_end = until_end;
+        Deployment::new(plan(), settings).unwrap()
+    }
+
+    /// Adds a batch's worth of records.
+    fn send(&self) {
+        let first = self.sent.replace(self.sent.get() + 30);
+        for partition in 0..PARTITIONS {
+            let records = (first..self.sent.get()).map(|offset| Script::SLOW.record(partition, offset));
+            self.site.append(&partition.to_string(), lines(records));
+        }
+    }
+
+    /// Runs to the end of a little more input.
+    async fn run_on(&self) -> Result<()> {
+        (0..3).for_each(|_| self.send());
+        finish(&self.deploy(true)).await
+    }
+
+    /// Has a keyspace lose all writes from one request up to a later one. The server stays down.
+    async fn lose(&self, keyspace: &str, from: Point, until: Point) {
+        let catch = async |caught| timeout(Duration::from_secs(30), caught).await.expect("the step never came");
+        let first: Result<super::link::Caught, _> = catch(self.trap.arm(Moment::Before, from.0, from.1)).await;
+        // By the time that this connects, earlier requests have landed.
+        let session = session().await;
+        let statements = copy(&session, &format!("rollback_{keyspace}")).await;
+        let last = self.trap.arm(Moment::Before, until.0, until.1);
+        first.unwrap().meet(Fate::Pass);
+        let last = catch(last).await.unwrap();
+        self.link.set(Weather::Cut);
+        last.meet(Fate::Lose);
+        // No server is back sooner.
+        sleep(Duration::from_millis(1200)).await;
+        for (statement, values) in statements {
+            session.query_unpaged(statement, values).await.unwrap();
+        }
+    }
+
+    /// The same under a writer that gets input until the loss is over. Returns the writer's error, if it has one.
+    async fn lose_under_writer(&self, keyspace: &str, from: Point, until: Point, dies: bool) -> Option<Error> {
+        let (deployment, over) = (self.deploy(false), tokio_util::sync::CancellationToken::new());
+        let script = async {
+            let feed = async {
+                for _ in 0..12 {
+                    sleep(Duration::from_millis(150)).await;
+                    self.send();
+                }
+            };
+            tokio::join!(self.lose(keyspace, from, until), feed);
+            if !dies {
+                self.link.set(Weather::Clear);
+                self.send();
+                let records = self.sent.get() * PARTITIONS as u64;
+                eventually("the writer caught up", async || {
+                    deployment.status().await.is_ok_and(|status| status.spouts["events"].records == records)
+                })
+                .await;
+                over.cancel();
+                std::future::pending::<()>().await;
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = deployment.run(over.cancelled()) => outcome.err(),
+            () = script => None,
+        };
+        self.link.set(Weather::Clear);
+        outcome
+    }
+
+    /// The same under an offline run, which then goes on.
+    async fn lose_under_offline_run(&self, from: Point, until: Point) -> Result<Vec<Covered>> {
+        let (deployment, request) = (self.deploy(true), by(Method::Recompute));
+        let script = async {
+            self.lose("offline", from, until).await;
+            self.link.set(Weather::Clear);
+        };
+        tokio::join!(script, deployment.offline(&request)).1
+    }
+
+    /// Checks the totals after another run, and again once they have been recomputed.
+    async fn assert_exact(&self) {
+        self.run_on().await.unwrap();
+        check_totals(Script::SLOW, self.sent.get(), self.settings(Ports::DIRECT)).await;
+        assert_eq!(self.deploy(true).offline(&by(Method::Recompute)).await.unwrap().len(), 1);
+        check_totals(Script::SLOW, self.sent.get(), self.settings(Ports::DIRECT)).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_ledger_and_store_that_lose_their_last_writes_together_are_repaired() {
+    let scene = Scene::new("both", "both").await;
+    // Only the application of an epoch is lost, which the owner repeats.
+    let ended = scene.lose_under_writer("both", (PutEntries, 2), (SwapHead, 0), false).await;
+    assert!(ended.is_none_or(|error| error.to_string().contains("lost commits")));
+    scene.assert_exact().await;
+    // Commits are lost, in the middle of applying a later one.
+    let ended = scene.lose_under_writer("both", (PutOutputs, 1), (PutCells, 9), false).await;
+    assert_says(ended.expect("the writer went on"), "the ledger has lost commits");
+    scene.assert_exact().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_store_that_loses_its_last_writes_alone_is_refused_though_later_epochs_wait() {
+    let scene = Scene::new("kept_ledger", "lost_store").await;
+    let ended = scene.lose_under_writer("lost_store", (PutOutputs, 1), (EndEpoch, 4), false).await;
+    assert_says(ended.expect("the writer went on"), "it has lost writes");
+    assert_fails(scene.deploy(true).offline(&by(Method::Fold)).await, "it has lost writes");
+    assert_fails(scene.run_on().await, "it has lost writes");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_ledger_that_loses_a_commit_whose_cells_were_half_written_is_refused() {
+    let scene = Scene::new("lost_ledger", "kept_store").await;
+    scene.lose_under_writer("lost_ledger", (PutOutputs, 0), (EndEpoch, 0), true).await;
+    assert_fails(scene.run_on().await, "the ledger has lost commits");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs the servers: run scripts/test"]
+async fn an_offline_run_neither_publishes_nor_drops_on_the_strength_of_lost_writes() {
+    let scene = Scene::new("offline", "offline").await;
+    scene.assert_exact().await;
+    // The totals are lost before they are published.
+    scene.run_on().await.unwrap();
+    assert_fails(scene.lose_under_offline_run((PutCells, 0), (SwapManifest, 0)).await, "nothing was published");
+    scene.assert_exact().await;
+    // The publication is lost before the cells are dropped, and then the copy into the base before the overlay is.
+    for (from, until) in [((SwapManifest, 1), (DropCells, 0)), ((UnlistBatches, 0), (SwapManifest, 0))] {
+        scene.run_on().await.unwrap();
+        scene.lose_under_offline_run(from, until).await.unwrap();
+        check_totals(Script::SLOW, scene.sent.get(), scene.settings(Ports::DIRECT)).await;
+    }
+    scene.assert_exact().await;
+}
