@@ -24,51 +24,69 @@ pub(super) struct Seen {
     pub owner: Option<u32>,
     /// When the owner last moved the head, by its own clock.
     pub owner_time: Option<Time>,
+    /// Offsets that are known to have been applied.
+    applied: Counts,
+    /// Offsets that reads have shown to be in the store.
+    read: Counts,
     /// How long each read that succeeded took.
     pub reads: Vec<Duration>,
     pub messages: u64,
 }
 
-/// Reads for ever. A read may fail. Otherwise it holds each partition's first records, each once: at
-/// least those that were applied or read before it began, and at most those committed when it ended.
-pub(super) async fn read_on(script: Script, client: Client<u64, Held>, ledger: Deployment, seen: Arc<Mutex<Seen>>) {
-    let (mut offsets_by_epoch, mut read_before) = (BTreeMap::new(), vec![Counts::default(); script.keys as usize]);
-    for (turn, key) in script.good_keys().cycle().enumerate() {
-        tokio::time::sleep(Duration::from_millis(40)).await;
-        let Ok(fresh) = ledger.freshness().await else { continue };
-        let applied = offsets_by_epoch.range(..=fresh.epoch).next_back().map_or(Counts::default(), |(_, it)| *it);
-        let began = Instant::now();
-        let totals = if turn % 4 == 0 {
-            client.scan().map_ok(|total| (total.key, total.value)).try_collect::<BTreeMap<_, _>>().await
-        } else {
-            client.get(&key).await.map(|held| held.map(|held| (key, held)).into_iter().collect())
-        };
-        let took = began.elapsed();
-        let Ok(status) = ledger.status().await else { continue };
+/// Follows the head for ever, and checks that no read has been ahead of it.
+pub(super) async fn watch_ledger(ledger: Deployment, seen: Arc<Mutex<Seen>>) {
+    let mut offsets_by_epoch = BTreeMap::new();
+    loop {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let read = seen.lock().read;
+        let (Ok(status), Ok(fresh)) = tokio::join!(ledger.status(), ledger.freshness()) else { continue };
         let mut committed = Counts::default();
         for at in status.spouts.values().flat_map(|spout| &spout.partitions) {
             committed[at.partition as usize] = at.offset;
         }
+        assert!((0..PARTITIONS).all(|it| read[it] <= committed[it]), "{read:?} were read, but {committed:?} committed");
         offsets_by_epoch.insert(status.epoch, committed);
         let mut seen = seen.lock();
         (seen.owner, seen.owner_time) = status.owner.map(|owner| (owner.pid, owner.last_seen)).unzip();
+        seen.applied = offsets_by_epoch.range(..=fresh.epoch).next_back().map_or(seen.applied, |(_, it)| *it);
         seen.committed = committed;
+    }
+}
+
+impl Seen {
+    pub(super) fn has_applied(&self, sent: u64) -> bool {
+        self.applied == [sent; PARTITIONS]
+    }
+}
+
+/// Reads for ever. A read may fail. Otherwise it holds each partition's first records, each once,
+/// and at least those that were applied or read before it began.
+pub(super) async fn read_on(script: Script, client: Client<u64, Held>, seen: Arc<Mutex<Seen>>) {
+    let mut read_before = vec![Counts::default(); script.keys as usize];
+    for (turn, key) in script.good_keys().cycle().enumerate() {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        let (applied, began) = (seen.lock().applied, Instant::now());
+        let (keys, totals) = if turn % 4 == 0 {
+            let all = client.scan().map_ok(|total| (total.key, total.value));
+            (script.good_keys(), all.try_collect::<BTreeMap<_, _>>().await)
+        } else {
+            (key..key + 1, client.get(&key).await.map(|held| held.map(|held| (key, held)).into_iter().collect()))
+        };
         let totals = match totals {
             Err(Error::Unavailable { .. }) => continue,
             Err(Error::Refused { cause, .. }) if cause.contains("disk") => continue,
             totals => totals.unwrap(),
         };
-        seen.reads.push(took);
-        for key in if turn % 4 == 0 { script.good_keys() } else { key..key + 1 } {
+        let mut seen = seen.lock();
+        seen.reads.push(began.elapsed());
+        for key in keys {
             let counts = totals.get(&key).map_or(Counts::default(), |held| held.counts(key));
             let before = std::mem::replace(&mut read_before[key as usize], counts);
-            for partition in 0..PARTITIONS {
+            for (partition, count) in counts.into_iter().enumerate() {
                 let least = script.due(key, applied[partition]).max(before[partition]);
-                let (count, most) = (counts[partition], script.due(key, committed[partition]));
-                assert!(
-                    (least..=most).contains(&count),
-                    "a read of key {key} has {count} records of partition {partition}, not {least} to {most}"
-                );
+                assert!(count >= least, "a read of key {key} has {count} records of partition {partition}, not {least}");
+                let reached = count.checked_sub(1).map_or(0, |last| last * script.keys + key + 1);
+                seen.read[partition] = seen.read[partition].max(reached);
             }
         }
     }

@@ -14,6 +14,9 @@ const ROLE: &str = "SUMMERHOUSE_FAULTS_ROLE";
 /// The status of an instance that stopped for a reason that faults may give it.
 pub(super) const EXCUSED: i32 = 3;
 
+/// What an offline instance logs for each snapshot.
+pub(super) const PUBLISHED: &str = "has published";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Work {
     /// Runs until SIGTERM.
@@ -82,7 +85,7 @@ impl Role {
                 _ => Method::Fold,
             };
             for covered in deployment.offline(&by(method)).await? {
-                eprintln!("published {method:?} up to {:?}", covered.frontier);
+                eprintln!("{method:?} {PUBLISHED} up to {:?}", covered.frontier);
             }
             tokio::time::sleep(rest.mul_f64(random.f64())).await;
         }

@@ -1,5 +1,7 @@
 //! One deployment at work: its input, two writers, offline runs, a reader and the beams' consumers.
 
+use std::cell::{Cell, RefCell};
+use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -13,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::checks::{self, Seen};
-use super::instance::{EXCUSED, Role, Work};
+use super::instance::{EXCUSED, PUBLISHED, Role, Work};
 use super::link::{Link, Ports, Trap};
 use super::machine::{Clock, Disk};
 use super::records::{PARTITIONS, Script, plan};
@@ -46,20 +48,20 @@ pub(super) struct Lane<'s> {
     pub name: String,
     pub layout: Layout,
     pub seen: Arc<Mutex<Seen>>,
-    pub processes: Vec<Running>,
+    processes: RefCell<Vec<Running>>,
     pub links: Vec<Link>,
     /// For the writers, the offline runs and the reader.
     pub traps: [Trap; 3],
     pub clocks: Vec<Clock>,
     /// How many snapshots the offline runs that have ended had published.
-    published: usize,
-    random: Rng,
+    published: Cell<usize>,
+    random: RefCell<Rng>,
     servers: &'s Servers,
     input: Arc<Topic>,
     beam: Arc<Topic>,
     feeder: Option<(JoinHandle<u64>, DropGuard)>,
     follower: Option<(JoinHandle<()>, DropGuard)>,
-    reader: JoinSet<()>,
+    checkers: RefCell<JoinSet<()>>,
     pub disk: Option<Disk>,
     pub site: Site,
 }
@@ -80,28 +82,28 @@ impl<'s> Lane<'s> {
             name,
             layout,
             seen: Arc::default(),
-            processes: Vec::new(),
+            processes: RefCell::default(),
             links,
             traps,
             clocks,
-            published: 0,
-            random,
+            published: Cell::new(0),
+            random: random.into(),
             servers,
             input: servers.topic(PARTITIONS as i32, config).await.into(),
             beam: servers.topic(2, config).await.into(),
             feeder: None,
             follower: None,
-            reader: JoinSet::new(),
+            checkers: RefCell::default(),
             disk: layout.on_disk.then(Disk::new),
             site,
         }
     }
 
     /// The role of a process, or else one that goes straight to the servers.
-    pub(super) fn role(&mut self, number: Option<usize>) -> Role {
+    pub(super) fn role(&self, number: Option<usize>) -> Role {
         let ports = number.and_then(|number| self.links.get(number)).map_or(Ports::DIRECT, |link| link.ports);
         let (brokers, ledger) = (self.servers.at(ports.kafka), self.servers.keyspace_url(KEYSPACE, ports));
-        let (rough, name) = (self.layout.rough, &self.site.name);
+        let (rough, name, mut random) = (self.layout.rough, &self.site.name, self.random.borrow_mut());
         let mut beams = vec![format!("kafka=kafka://{brokers}/{}", self.beam.name)];
         if self.layout.druid {
             let direct = self.servers.at(Ports::DIRECT.kafka);
@@ -115,13 +117,13 @@ impl<'s> Lane<'s> {
             store: self.disk.as_ref().map_or(ledger.clone(), |disk| disk.path().display().to_string()),
             ledger,
             beams,
-            workers: if rough { self.random.usize(1..=3) } else { 2 },
-            cache_size: if rough && self.random.bool() { 32 << 10 } else { 64 << 20 },
-            seed: self.random.u64(..),
+            workers: if rough { random.usize(1..=3) } else { 2 },
+            cache_size: if rough && random.bool() { 32 << 10 } else { 64 << 20 },
+            seed: random.u64(..),
         }
     }
 
-    fn spawn(&mut self, number: usize) -> Running {
+    fn spawn(&self, number: usize) -> Running {
         let mut command = self.role(Some(number)).command();
         self.clocks.get(number).inspect(|clock| clock.lend_to(&mut command));
         self.site.start(&mut command)
@@ -141,93 +143,92 @@ impl<'s> Lane<'s> {
         let guard = stop.clone().drop_guard();
         self.follower = Some((std::thread::spawn(move || checks::follow_beam(script, &beam, &seen, &stop)), guard));
 
-        self.processes = WRITERS.map(|number| self.spawn(number)).into();
+        self.processes.replace(WRITERS.map(|number| self.spawn(number)).into());
         let ledger = Deployment::new(plan(), self.role(None).settings()).unwrap();
-        self.until("the first epoch", async |_| ledger.status().await.is_ok_and(|status| status.epoch > 0)).await;
-        let offline = self.spawn(OFFLINE);
-        self.processes.push(offline);
-        let client = Client::open(&self.role(Some(READER)).settings(), "held").await.unwrap();
-        self.reader.spawn(checks::read_on(script, client, ledger, Arc::clone(&self.seen)));
+        self.checkers.borrow_mut().spawn(checks::watch_ledger(ledger, Arc::clone(&self.seen)));
         self.await_progress().await;
+        self.processes.borrow_mut().push(self.spawn(OFFLINE));
+        let client = Client::open(&self.role(Some(READER)).settings(), "held").await.unwrap();
+        self.checkers.borrow_mut().spawn(checks::read_on(script, client, Arc::clone(&self.seen)));
     }
 
     /// Passes on a checker's failure, and replaces each process that has ended for a good reason.
-    fn tend(&mut self) {
+    fn tend(&self) {
         let follower_failed = self.follower.as_ref().is_some_and(|(thread, _)| thread.is_finished());
-        assert!(!follower_failed && self.reader.try_join_next().is_none(), "{}: a checker has failed", self.name);
-        for number in 0..self.processes.len() {
-            let Some(status) = self.processes[number].child.try_wait().unwrap() else { continue };
-            let log = self.processes[number].log();
-            let signal = std::os::unix::process::ExitStatusExt::signal(&status).map(|it| it.try_into().unwrap());
+        let failed = follower_failed || self.checkers.borrow_mut().try_join_next().is_some();
+        assert!(!failed, "{}: a checker has failed", self.name);
+        for (number, process) in self.processes.borrow_mut().iter_mut().enumerate() {
+            let Some(status) = process.child.try_wait().unwrap() else { continue };
+            let (log, signal) = (process.log(), status.signal().map(|it| it.try_into().unwrap()));
             let excused =
                 matches!(status.code(), Some(0 | EXCUSED)) || matches!(signal, Some(Signal::SIGKILL | Signal::SIGTERM));
-            assert!(
-                excused && !log.contains("panicked"),
-                "{}: process {number} ended with {status}:\n{log}",
-                self.name
-            );
-            self.published += log.matches("published").count();
-            self.processes[number] = self.spawn(number);
+            assert!(excused && !log.contains("panicked"), "{}: process {number} ended with {status}", self.name);
+            self.published.update(|before| before + log.matches(PUBLISHED).count());
+            *process = self.spawn(number);
         }
     }
 
+    pub(super) fn signal(&self, number: usize, signal: Signal) {
+        self.processes.borrow()[number].signal(signal);
+    }
+
+    /// How many snapshots offline runs have published.
+    pub(super) fn published(&self) -> usize {
+        self.published.get() + self.processes.borrow()[OFFLINE].log().matches(PUBLISHED).count()
+    }
+
     /// Tends the lane until `holds` or for `at_most`, and says whether it held.
-    pub(super) async fn wait(&mut self, at_most: Duration, mut holds: impl AsyncFnMut(&Self) -> bool) -> bool {
+    pub(super) async fn wait(&self, at_most: Duration, mut holds: impl AsyncFnMut() -> bool) -> bool {
         let began = Instant::now();
-        while !holds(self).await {
+        while !holds().await {
             if began.elapsed() >= at_most {
                 return false;
             }
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            tokio::time::sleep(Duration::from_millis(20)).await;
             self.tend();
         }
         true
     }
 
-    pub(super) async fn rest(&mut self, time: Duration) {
-        self.wait(time, async |_| false).await;
+    pub(super) async fn rest(&self, time: Duration) {
+        self.wait(time, async || false).await;
     }
 
-    pub(super) async fn until(&mut self, what: &str, holds: impl AsyncFnMut(&Self) -> bool) {
+    pub(super) async fn until(&self, what: &str, holds: impl AsyncFnMut() -> bool) {
         assert!(self.wait(PATIENCE, holds).await, "{}: waited in vain for {what}", self.name);
     }
 
-    pub(super) async fn await_progress(&mut self) {
+    pub(super) async fn await_progress(&self) {
         let before = self.seen.lock().committed;
-        self.until("a commit", async |lane| lane.seen.lock().committed != before).await;
+        self.until("a commit", async || self.seen.lock().committed != before).await;
     }
 
     /// The writer that last owned the deployment, if it is still there.
     pub(super) fn owner(&self) -> Option<usize> {
         let pid = self.seen.lock().owner?;
-        WRITERS.into_iter().find(|number| self.processes[*number].child.id() == pid)
+        WRITERS.into_iter().find(|number| self.processes.borrow()[*number].child.id() == pid)
     }
 
     /// Ends the input, lets it all through, and checks where it went. Returns a summary.
     pub(super) async fn finish(mut self) -> String {
+        self.until("an offline run and a read", async || self.published() > 0 && !self.seen.lock().reads.is_empty()).await;
         let (script, (feeder, stop)) = (self.layout.script, self.feeder.take().unwrap());
         drop(stop);
-        self.until("the input to be sent", async |_| feeder.is_finished()).await;
+        self.until("the input to be sent", async || feeder.is_finished()).await;
         let sent = feeder.join().unwrap();
         let messages = script.good_keys().map(|key| script.due(key, sent)).sum::<u64>() * PARTITIONS as u64;
-        self.until("all input to be read", async |lane| lane.seen.lock().committed == [sent; PARTITIONS]).await;
-        self.until("the beam to have it all", async |lane| lane.seen.lock().messages >= messages).await;
-        let settings = self.role(None).settings();
-        let ledger = Deployment::new(plan(), settings.clone()).unwrap();
-        let is_applied = async |_: &Self| matches!((ledger.status().await, ledger.freshness().await), (Ok(last), Ok(applied)) if applied.epoch >= last.epoch);
-        self.until("the last epoch to be applied", is_applied).await;
-        checks::check_totals(script, sent, settings).await;
+        self.until("all input to be applied", async || self.seen.lock().has_applied(sent)).await;
+        self.until("the beam to have it all", async || self.seen.lock().messages >= messages).await;
+        checks::check_totals(script, sent, self.role(None).settings()).await;
         if self.layout.druid {
             let (datasource, due) = (Datasource(self.site.name.clone()), checks::druid_rows(script, sent));
-            self.until("Druid to have each record once", async |_| datasource.sums("id", &["n"]).await == due).await;
+            self.until("Druid to have each record once", async || datasource.sums("id", &["n"]).await == due).await;
             datasource.terminate().await;
         }
         // A repeated epoch would reach the beam's consumer by now.
         self.rest(Duration::from_millis(500)).await;
-        let published = self.published + self.processes[OFFLINE].log().matches("published").count();
-        let seen = self.seen.lock();
+        let (published, seen) = (self.published(), self.seen.lock());
         assert_eq!(seen.messages, messages);
-        assert!(published > 0 && !seen.reads.is_empty(), "{}: too little happened to show anything", self.name);
         format!("{} records, {} reads, {published} offline runs", sent * PARTITIONS as u64, seen.reads.len())
     }
 }

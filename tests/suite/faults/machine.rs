@@ -29,8 +29,11 @@ impl Clock {
         command.env("LD_PRELOAD", &self.library).env("SUMMERHOUSE_FAULTS_CLOCK", &self.shift);
     }
 
-    pub(super) fn shift(&self, seconds: i64) {
-        File::options().write(true).open(&self.shift).unwrap().write_all_at(&seconds.to_ne_bytes(), 0).unwrap();
+    /// Returns by how many seconds it is now wrong.
+    pub(super) fn jump(&self, seconds: i64) -> i64 {
+        let shift = i64::from_ne_bytes(std::fs::read(&self.shift).unwrap().try_into().unwrap()) + seconds;
+        File::options().write(true).open(&self.shift).unwrap().write_all_at(&shift.to_ne_bytes(), 0).unwrap();
+        shift
     }
 }
 

@@ -78,12 +78,12 @@ async fn nothing_is_lost_or_doubled_and_no_read_is_wrong() {
             lane
         }
     };
-    let mut lanes = join_all((0..count).map(start)).await;
+    let lanes = join_all((0..count).map(start)).await;
 
-    let (most, longest) = (setting("COUNT", 24), Duration::from_secs(setting("SECONDS", 30)));
+    let (most, longest) = (setting("COUNT", 40), Duration::from_secs(setting("SECONDS", 25)));
     let tally = &Tally { began: Instant::now(), kinds: Mutex::default(), most, longest };
     let outages = servers.torment(random.fork(), tally);
-    tokio::join!(outages, join_all(lanes.iter_mut().map(|lane| nemesis::torment(lane, random.fork(), tally))));
+    tokio::join!(outages, join_all(lanes.iter().map(|lane| nemesis::torment(lane, random.fork(), tally))));
     let took = tally.began.elapsed().as_secs();
 
     for summary in join_all(lanes.into_iter().map(Lane::finish)).await {

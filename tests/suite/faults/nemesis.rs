@@ -52,7 +52,7 @@ enum Fault {
     },
     Weather(Weather),
     Terminate,
-    /// By so many seconds from the true time, until the next jump.
+    /// By so many seconds.
     Jump(i64),
     FullDisk,
 }
@@ -68,29 +68,22 @@ struct Draw {
 }
 
 impl Draw {
-    fn new(random: &mut Rng, on_disk: bool) -> Self {
-        let mut victim = if random.u8(..3) == 0 { Victim::Offline } else { Victim::Writer };
+    fn new(random: &mut Rng, victim: Victim, on_disk: bool) -> Self {
         let fault = match random.u8(..100) {
-            ..8 if on_disk => Fault::FullDisk,
-            ..8 => {
-                victim = Victim::Reader;
+            _ if victim == Victim::Reader => {
                 let blow = random.choice([Blow::Hold, Blow::Hold, Blow::LoseRequest]).unwrap();
                 Fault::At { blow, moment: Moment::Before, step: ReadCells, skip: random.usize(..3) }
             }
-            8..22 => {
+            ..12 => {
                 let slow = Weather::Slow(Duration::from_millis(random.u64(5..40)));
                 Fault::Weather(random.choice([Weather::Cut, Weather::Silent, slow]).unwrap())
             }
-            22..25 => Fault::Terminate,
-            25..31 => Fault::Jump(random.choice([5, 3600, 3 * 86_400]).unwrap() * random.choice([-1, 1]).unwrap()),
-            _ => {
-                if on_disk {
-                    victim = Victim::Writer;
-                }
-                Self::at_a_step(random, victim, on_disk)
-            }
+            12..15 => Fault::Terminate,
+            15..21 => Fault::Jump(random.choice([5, 3600, 3 * 86_400]).unwrap() * random.choice([-1, 1]).unwrap()),
+            21..35 if on_disk => Fault::FullDisk,
+            _ => Self::at_a_step(random, victim, on_disk),
         };
-        Self { victim, fault, length: Duration::from_millis(random.u64(100..2000)), overlaps: random.u8(..3) == 0 }
+        Self { victim, fault, length: Duration::from_millis(random.u64(100..2000)), overlaps: random.bool() }
     }
 
     fn at_a_step(random: &mut Rng, victim: Victim, on_disk: bool) -> Fault {
@@ -133,22 +126,39 @@ impl Draw {
     }
 }
 
-/// Injects faults until the run has had enough.
-pub(super) async fn torment(lane: &mut Lane<'_>, mut random: Rng, tally: &Tally) {
+/// Injects faults until the run has had enough. Writers, offline runs and reads suffer side by side.
+pub(super) async fn torment(lane: &Lane<'_>, mut random: Rng, tally: &Tally) {
+    // An embedded store makes no requests to catch.
+    let victims = [Victim::Writer, Victim::Offline, Victim::Reader].into_iter().take(if lane.layout.on_disk { 1 } else { 3 });
+    futures::future::join_all(victims.map(|victim| pursue(lane, victim, random.fork(), tally))).await;
+}
+
+async fn pursue(lane: &Lane<'_>, victim: Victim, mut random: Rng, tally: &Tally) {
     while !tally.is_done() {
-        let draw = Draw::new(&mut random, lane.layout.on_disk);
-        let name = lane.name.clone();
-        inject(lane, &draw, || tally.note(&name, &draw.kind(), &format!("{draw:?}"))).await;
-        if !draw.overlaps {
-            lane.await_progress().await;
+        let draw = Draw::new(&mut random, victim, lane.layout.on_disk);
+        inject(lane, &draw, || tally.note(&lane.name, &draw.kind(), &format!("{draw:?}"))).await;
+        match victim {
+            Victim::Reader => lane.rest(draw.length * 4).await,
+            _ if draw.overlaps => {}
+            Victim::Writer => lane.await_progress().await,
+            Victim::Offline => {
+                let before = lane.published();
+                lane.wait(STEP_PATIENCE, async || lane.published() > before).await;
+            }
         }
     }
 }
 
 /// Calls `note` when the fault strikes.
-async fn inject(lane: &mut Lane<'_>, draw: &Draw, note: impl Fn()) {
+async fn inject(lane: &Lane<'_>, draw: &Draw, note: impl Fn()) {
+    // A process that has just been killed is replaced first, or the fault would be wasted on it.
+    lane.rest(Duration::from_millis(50)).await;
     let (trap, number) = match draw.victim {
-        Victim::Writer => (0, lane.owner().unwrap_or(WRITERS[0])),
+        Victim::Writer if matches!(draw.fault, Fault::At { step, .. } if step != Fence) => (0, WRITERS[0]),
+        Victim::Writer => {
+            lane.until("an owner", async || lane.owner().is_some()).await;
+            (0, lane.owner().unwrap_or(WRITERS[0]))
+        }
         Victim::Offline => (1, OFFLINE),
         Victim::Reader => (2, READER),
     };
@@ -157,15 +167,15 @@ async fn inject(lane: &mut Lane<'_>, draw: &Draw, note: impl Fn()) {
             let mut trap = lane.traps[trap].arm(moment, step, skip);
             // Only a new owner fences the beam.
             if step == Fence {
-                lane.processes[number].signal(Signal::SIGTERM);
+                lane.signal(number, Signal::SIGTERM);
             }
             let mut caught = None;
-            lane.wait(STEP_PATIENCE, async |_| {
+            lane.wait(STEP_PATIENCE, async || {
                 caught = trap.try_recv().ok();
                 caught.is_some()
             })
             .await;
-            let Some(caught) = caught else { return };
+            let Some(caught) = caught else { return eprintln!("{} {}: no step came for {draw:?}", Time::now(), lane.name) };
             note();
             let fate = strike(lane, caught.link, blow, draw.length).await;
             caught.meet(fate);
@@ -179,13 +189,13 @@ async fn inject(lane: &mut Lane<'_>, draw: &Draw, note: impl Fn()) {
         }
         Fault::Terminate => {
             note();
-            lane.processes[number].signal(Signal::SIGTERM);
+            lane.signal(number, Signal::SIGTERM);
         }
         Fault::Jump(seconds) => {
-            lane.clocks[number].shift(seconds);
-            let has_jumped = |time: Time| (time.millis() - Time::now().millis() - seconds * 1000).abs() < 2000;
+            let shift = lane.clocks[number].jump(seconds);
+            let has_jumped = |time: Time| (time.millis() - Time::now().millis() - shift * 1000).abs() < 2000;
             let shows =
-                async |lane: &Lane<'_>| number == OFFLINE || lane.seen.lock().owner_time.is_some_and(has_jumped);
+                async || number == OFFLINE || lane.seen.lock().owner_time.is_some_and(has_jumped);
             if lane.wait(STEP_PATIENCE, shows).await {
                 note();
             }
@@ -198,19 +208,19 @@ async fn inject(lane: &mut Lane<'_>, draw: &Draw, note: impl Fn()) {
     }
 }
 
-async fn strike(lane: &mut Lane<'_>, number: usize, blow: Blow, length: Duration) -> Fate {
+async fn strike(lane: &Lane<'_>, number: usize, blow: Blow, length: Duration) -> Fate {
     match blow {
         Blow::Kill => {
-            lane.processes[number].signal(Signal::SIGKILL);
+            lane.signal(number, Signal::SIGKILL);
             Fate::Lose
         }
         Blow::Pause => {
-            lane.processes[number].signal(Signal::SIGSTOP);
+            lane.signal(number, Signal::SIGSTOP);
             if number != OFFLINE {
-                lane.wait(TAKEOVER, async |lane| lane.owner().is_some_and(|owner| owner != number)).await;
+                lane.wait(TAKEOVER, async || lane.owner().is_some_and(|owner| owner != number)).await;
             }
             lane.rest(length).await;
-            lane.processes[number].signal(Signal::SIGCONT);
+            lane.signal(number, Signal::SIGCONT);
             Fate::Pass
         }
         Blow::Hold => {

@@ -25,7 +25,7 @@ fn layout(per_second: u64) -> Layout {
 async fn full_speed(servers: &Servers) -> u64 {
     let mut backlog = 20_000;
     loop {
-        let mut lane = Lane::new("trial".into(), servers, layout(backlog / 10), Rng::new()).await;
+        let lane = Lane::new("trial".into(), servers, layout(backlog / 10), Rng::new()).await;
         lane.preload(0..backlog);
         let mut settings = lane.role(None).settings();
         settings.until_end = true;
