@@ -84,7 +84,10 @@ pub(super) async fn read_on(script: Script, client: Client<u64, Held>, seen: Arc
             let before = std::mem::replace(&mut read_before[key as usize], counts);
             for (partition, count) in counts.into_iter().enumerate() {
                 let least = script.due(key, applied[partition]).max(before[partition]);
-                assert!(count >= least, "a read of key {key} has {count} records of partition {partition}, not {least}");
+                assert!(
+                    count >= least,
+                    "a read of key {key} has {count} records of partition {partition}, not {least}"
+                );
                 let reached = count.checked_sub(1).map_or(0, |last| last * script.keys + key + 1);
                 seen.read[partition] = seen.read[partition].max(reached);
             }

@@ -211,7 +211,8 @@ impl<'s> Lane<'s> {
 
     /// Ends the input, lets it all through, and checks where it went. Returns a summary.
     pub(super) async fn finish(mut self) -> String {
-        self.until("an offline run and a read", async || self.published() > 0 && !self.seen.lock().reads.is_empty()).await;
+        self.until("an offline run and a read", async || self.published() > 0 && !self.seen.lock().reads.is_empty())
+            .await;
         let (script, (feeder, stop)) = (self.layout.script, self.feeder.take().unwrap());
         drop(stop);
         self.until("the input to be sent", async || feeder.is_finished()).await;

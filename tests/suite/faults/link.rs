@@ -46,7 +46,7 @@ pub(super) enum Fate {
     TimeOut,
 }
 
-/// A frame that holds up its connection until it has a fate.
+/// A frame that holds up its connection until it has a fate. If this is dropped, it passes.
 pub(super) struct Caught {
     /// The number of its link.
     pub link: usize,

@@ -129,7 +129,8 @@ impl Draw {
 /// Injects faults until the run has had enough. Writers, offline runs and reads suffer side by side.
 pub(super) async fn torment(lane: &Lane<'_>, mut random: Rng, tally: &Tally) {
     // An embedded store makes no requests to catch.
-    let victims = [Victim::Writer, Victim::Offline, Victim::Reader].into_iter().take(if lane.layout.on_disk { 1 } else { 3 });
+    let victims =
+        [Victim::Writer, Victim::Offline, Victim::Reader].into_iter().take(if lane.layout.on_disk { 1 } else { 3 });
     futures::future::join_all(victims.map(|victim| pursue(lane, victim, random.fork(), tally))).await;
 }
 
@@ -175,7 +176,9 @@ async fn inject(lane: &Lane<'_>, draw: &Draw, note: impl Fn()) {
                 caught.is_some()
             })
             .await;
-            let Some(caught) = caught else { return eprintln!("{} {}: no step came for {draw:?}", Time::now(), lane.name) };
+            let Some(caught) = caught else {
+                return eprintln!("{} {}: no step came for {draw:?}", Time::now(), lane.name);
+            };
             note();
             let fate = strike(lane, caught.link, blow, draw.length).await;
             caught.meet(fate);
@@ -194,8 +197,7 @@ async fn inject(lane: &Lane<'_>, draw: &Draw, note: impl Fn()) {
         Fault::Jump(seconds) => {
             let shift = lane.clocks[number].jump(seconds);
             let has_jumped = |time: Time| (time.millis() - Time::now().millis() - shift * 1000).abs() < 2000;
-            let shows =
-                async || number == OFFLINE || lane.seen.lock().owner_time.is_some_and(has_jumped);
+            let shows = async || number == OFFLINE || lane.seen.lock().owner_time.is_some_and(has_jumped);
             if lane.wait(STEP_PATIENCE, shows).await {
                 note();
             }

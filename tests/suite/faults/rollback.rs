@@ -13,7 +13,8 @@ use summerhouse::*;
 use tokio::time::{sleep, timeout};
 
 use super::checks::check_totals;
-use super::link::{Fate, Link, Moment, Ports, Trap, Weather};
+use super::link::Moment::{self, After, Before};
+use super::link::{Caught, Fate, Link, Ports, Trap, Weather};
 use super::records::{PARTITIONS, Script, plan};
 use super::servers::Servers;
 use super::wire::Step::{self, *};
@@ -49,8 +50,8 @@ async fn copy(session: &Session, keyspace: &str) -> Vec<(String, Vec<Option<CqlV
     [wipes, inserts].concat()
 }
 
-/// A request: the first of its step after so many others.
-type Point = (Step, usize);
+/// A request, and the ones that lead up to it: each is the first of its step after so many others.
+type Point<'p> = &'p [(Moment, Step, usize)];
 
 struct Scene {
     site: Site,
@@ -104,16 +105,23 @@ impl Scene {
         finish(&self.deploy(true)).await
     }
 
+    /// Lets the `held` request go, and catches the one at `point`.
+    async fn catch(&self, mut held: Option<Caught>, point: Point<'_>) -> Option<Caught> {
+        for &(moment, step, skip) in point {
+            let next = self.trap.arm(moment, step, skip);
+            drop(held);
+            held = timeout(Duration::from_secs(30), next).await.expect("the step never came").ok();
+        }
+        held
+    }
+
     /// Has a keyspace lose all writes from one request up to a later one. The server stays down.
-    async fn lose(&self, keyspace: &str, from: Point, until: Point) {
-        let catch = async |caught| timeout(Duration::from_secs(30), caught).await.expect("the step never came");
-        let first: Result<super::link::Caught, _> = catch(self.trap.arm(Moment::Before, from.0, from.1)).await;
+    async fn lose(&self, keyspace: &str, from: Point<'_>, until: Point<'_>) {
+        let first = self.catch(None, from).await;
         // By the time that this connects, earlier requests have landed.
         let session = session().await;
         let statements = copy(&session, &format!("rollback_{keyspace}")).await;
-        let last = self.trap.arm(Moment::Before, until.0, until.1);
-        first.unwrap().meet(Fate::Pass);
-        let last = catch(last).await.unwrap();
+        let last = self.catch(first, until).await.unwrap();
         self.link.set(Weather::Cut);
         last.meet(Fate::Lose);
         // No server is back sooner.
@@ -123,17 +131,12 @@ impl Scene {
         }
     }
 
-    /// The same under a writer that gets input until the loss is over. Returns the writer's error, if it has one.
-    async fn lose_under_writer(&self, keyspace: &str, from: Point, until: Point, dies: bool) -> Option<Error> {
+    /// Plays `loss` under a writer, which `dies` with the server or goes on. Returns its error, if it has one.
+    async fn under_writer(&self, loss: impl Future<Output = ()>, dies: bool) -> Option<Error> {
+        self.send();
         let (deployment, over) = (self.deploy(false), tokio_util::sync::CancellationToken::new());
         let script = async {
-            let feed = async {
-                for _ in 0..12 {
-                    sleep(Duration::from_millis(150)).await;
-                    self.send();
-                }
-            };
-            tokio::join!(self.lose(keyspace, from, until), feed);
+            loss.await;
             if !dies {
                 self.link.set(Weather::Clear);
                 self.send();
@@ -154,8 +157,22 @@ impl Scene {
         outcome
     }
 
-    /// The same under an offline run, which then goes on.
-    async fn lose_under_offline_run(&self, from: Point, until: Point) -> Result<Vec<Covered>> {
+    /// Like `lose`, while input keeps coming.
+    async fn lose_epochs(&self, keyspace: &str, from: Point<'_>, until: Point<'_>) {
+        let feed = async {
+            loop {
+                sleep(Duration::from_millis(300)).await;
+                self.send();
+            }
+        };
+        tokio::select! {
+            () = self.lose(keyspace, from, until) => {}
+            () = feed => {}
+        }
+    }
+
+    /// Like `lose`, under an offline run that then goes on.
+    async fn lose_under_offline_run(&self, from: Point<'_>, until: Point<'_>) -> Result<Vec<Covered>> {
         let (deployment, request) = (self.deploy(true), by(Method::Recompute));
         let script = async {
             self.lose("offline", from, until).await;
@@ -178,11 +195,19 @@ impl Scene {
 async fn a_ledger_and_store_that_lose_their_last_writes_together_are_repaired() {
     let scene = Scene::new("both", "both").await;
     // Only the application of an epoch is lost, which the owner repeats.
-    let ended = scene.lose_under_writer("both", (PutEntries, 2), (SwapHead, 0), false).await;
+    let committed = [(Before, PutOutputs, 0), (After, SwapHead, 0)];
+    let ended =
+        scene.under_writer(scene.lose("both", &committed, &[(After, EndEpoch, 0), (Before, SwapHead, 0)]), false).await;
+    // Now and then the next commit is quicker, and is lost too.
     assert!(ended.is_none_or(|error| error.to_string().contains("lost commits")));
     scene.assert_exact().await;
     // Commits are lost, in the middle of applying a later one.
-    let ended = scene.lose_under_writer("both", (PutOutputs, 1), (PutCells, 9), false).await;
+    let ended = scene
+        .under_writer(
+            scene.lose_epochs("both", &[(Before, PutOutputs, 0)], &[(After, EndEpoch, 1), (Before, PutCells, 1)]),
+            false,
+        )
+        .await;
     assert_says(ended.expect("the writer went on"), "the ledger has lost commits");
     scene.assert_exact().await;
 }
@@ -191,7 +216,9 @@ async fn a_ledger_and_store_that_lose_their_last_writes_together_are_repaired() 
 #[ignore = "needs the servers: run scripts/test"]
 async fn a_store_that_loses_its_last_writes_alone_is_refused_though_later_epochs_wait() {
     let scene = Scene::new("kept_ledger", "lost_store").await;
-    let ended = scene.lose_under_writer("lost_store", (PutOutputs, 1), (EndEpoch, 4), false).await;
+    let ended = scene
+        .under_writer(scene.lose_epochs("lost_store", &[(Before, PutOutputs, 0)], &[(Before, EndEpoch, 4)]), false)
+        .await;
     assert_says(ended.expect("the writer went on"), "it has lost writes");
     assert_fails(scene.deploy(true).offline(&by(Method::Fold)).await, "it has lost writes");
     assert_fails(scene.run_on().await, "it has lost writes");
@@ -201,7 +228,7 @@ async fn a_store_that_loses_its_last_writes_alone_is_refused_though_later_epochs
 #[ignore = "needs the servers: run scripts/test"]
 async fn a_ledger_that_loses_a_commit_whose_cells_were_half_written_is_refused() {
     let scene = Scene::new("lost_ledger", "kept_store").await;
-    scene.lose_under_writer("lost_ledger", (PutOutputs, 0), (EndEpoch, 0), true).await;
+    scene.under_writer(scene.lose("lost_ledger", &[(Before, PutOutputs, 0)], &[(Before, EndEpoch, 0)]), true).await;
     assert_fails(scene.run_on().await, "the ledger has lost commits");
 }
 
@@ -212,12 +239,19 @@ async fn an_offline_run_neither_publishes_nor_drops_on_the_strength_of_lost_writ
     scene.assert_exact().await;
     // The totals are lost before they are published.
     scene.run_on().await.unwrap();
-    assert_fails(scene.lose_under_offline_run((PutCells, 0), (SwapManifest, 0)).await, "nothing was published");
+    assert_fails(
+        scene
+            .lose_under_offline_run(&[(Before, PutCells, 0)], &[(After, EndEpoch, 0), (Before, SwapManifest, 0)])
+            .await,
+        "nothing was published",
+    );
     scene.assert_exact().await;
     // The publication is lost before the cells are dropped, and then the copy into the base before the overlay is.
-    for (from, until) in [((SwapManifest, 1), (DropCells, 0)), ((UnlistBatches, 0), (SwapManifest, 0))] {
+    let publishing = [(After, EndEpoch, 0), (Before, SwapManifest, 0)];
+    let copying = [(After, EndEpoch, 0), (Before, UnlistBatches, 0)];
+    for (from, until) in [(publishing, DropCells), (copying, SwapManifest)] {
         scene.run_on().await.unwrap();
-        scene.lose_under_offline_run(from, until).await.unwrap();
+        scene.lose_under_offline_run(&from, &[(Before, until, 0)]).await.unwrap();
         check_totals(Script::SLOW, scene.sent.get(), scene.settings(Ports::DIRECT)).await;
     }
     scene.assert_exact().await;
