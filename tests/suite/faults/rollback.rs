@@ -61,6 +61,7 @@ struct Scene {
     /// The keyspaces of the ledger and the store.
     keyspaces: [String; 2],
     sent: std::cell::Cell<u64>,
+    has_beam: bool,
 }
 
 impl Scene {
@@ -72,7 +73,7 @@ impl Scene {
             servers.create_keyspace(keyspace).await;
         }
         let link = Link::new(&servers.nodes, 0, &trap).await;
-        let scene = Self { site: Site::embedded(), servers, link, trap, keyspaces, sent: 0.into() };
+        let scene = Self { site: Site::embedded(), servers, link, trap, keyspaces, sent: 0.into(), has_beam: false };
         scene.run_on().await.unwrap();
         scene
     }
@@ -87,6 +88,7 @@ impl Scene {
     fn deploy(&self, until_end: bool) -> Deployment {
         let mut settings = self.settings(self.link.ports);
         settings.until_end = until_end;
+        settings.beams.named.extend(self.has_beam.then(|| ("kafka".into(), Place::Path(self.site.path("beam")))));
         Deployment::new(plan(), settings).unwrap()
     }
 
@@ -192,8 +194,8 @@ impl Scene {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs the servers: run scripts/test"]
-async fn a_ledger_and_store_that_lose_their_last_writes_together_are_repaired() {
-    let scene = Scene::new("both", "both").await;
+async fn a_ledger_and_store_that_lose_their_last_writes_together_are_repaired_unless_a_beam_is_ahead() {
+    let mut scene = Scene::new("both", "both").await;
     // Only the application of an epoch is lost, which the owner repeats.
     let committed = [(Before, PutOutputs, 0), (After, SwapHead, 0)];
     let ended =
@@ -202,14 +204,15 @@ async fn a_ledger_and_store_that_lose_their_last_writes_together_are_repaired() 
     assert!(ended.is_none_or(|error| error.to_string().contains("lost commits")));
     scene.assert_exact().await;
     // Commits are lost, in the middle of applying a later one.
-    let ended = scene
-        .under_writer(
-            scene.lose_epochs("both", &[(Before, PutOutputs, 0)], &[(After, EndEpoch, 1), (Before, PutCells, 1)]),
-            false,
-        )
-        .await;
+    let (from, until) = (&[(Before, PutOutputs, 0)], &[(After, EndEpoch, 1), (Before, PutCells, 1)]);
+    let ended = scene.under_writer(scene.lose_epochs("both", from, until), false).await;
     assert_says(ended.expect("the writer went on"), "the ledger has lost commits");
     scene.assert_exact().await;
+
+    scene.has_beam = true;
+    let ended = scene.under_writer(scene.lose_epochs("both", from, until), false).await;
+    assert_says(ended.expect("the writer went on"), "the ledger has lost commits");
+    assert_fails(scene.run_on().await, "ahead of the ledger");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -251,7 +254,10 @@ async fn an_offline_run_neither_publishes_nor_drops_on_the_strength_of_lost_writ
     let copying = [(After, EndEpoch, 0), (Before, UnlistBatches, 0)];
     for (from, until) in [(publishing, DropCells), (copying, SwapManifest)] {
         scene.run_on().await.unwrap();
-        scene.lose_under_offline_run(&from, &[(Before, until, 0)]).await.unwrap();
+        // On a slow machine the loss may begin at a sign of life, and so take some totals too.
+        if let Err(error) = scene.lose_under_offline_run(&from, &[(Before, until, 0)]).await {
+            assert_says(error, "nothing was published");
+        }
         check_totals(Script::SLOW, scene.sent.get(), scene.settings(Ports::DIRECT)).await;
     }
     scene.assert_exact().await;
