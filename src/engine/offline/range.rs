@@ -130,6 +130,7 @@ impl Range {
             records: self.records(),
             new_dead_letters: 0,
             changes: None,
+            keeps_totals: false,
         }
     }
 }
