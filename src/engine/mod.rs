@@ -6,6 +6,7 @@
 //! Entry points return boxed futures. An `async fn` is compiled by whoever awaits it, which would
 //! put the whole engine into each build of a user's topology.
 
+mod apply;
 mod archiver;
 mod beams;
 mod check;

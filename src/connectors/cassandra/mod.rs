@@ -8,7 +8,7 @@ mod store;
 pub(super) mod wide;
 mod witness;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
@@ -20,15 +20,12 @@ use super::Access;
 use crate::error::Result;
 use crate::retry::{self, concurrently};
 use crate::settings::{Remote, Settings};
-use crate::time::BatchId;
 
 pub(super) struct Cassandra {
     keyspace: Keyspace,
     statements: Statements,
     deployment: String,
     buckets: u16,
-    /// The batches that this process has already listed, by table.
-    listed: Mutex<HashSet<(i64, BatchId)>>,
     /// The generations that each table had when a key was last read.
     expected: Mutex<HashMap<i64, Vec<i64>>>,
     /// How large each table's cells were in its last scans.
@@ -53,7 +50,6 @@ impl Cassandra {
             statements,
             deployment,
             buckets: config.buckets,
-            listed: Mutex::default(),
             expected: Mutex::default(),
             cell_bytes: Mutex::default(),
             witnesses: Witnesses::default(),
