@@ -62,7 +62,10 @@ impl Role {
         let Ok(role) = std::env::var(ROLE) else { return };
         let role: Self = serde_json::from_str(&role).unwrap();
         // The harness holds standard input open for as long as it lives.
-        std::thread::spawn(|| (std::io::stdin().lines().count(), std::process::exit(1)));
+        std::thread::spawn(|| {
+            std::io::stdin().lines().for_each(drop);
+            std::process::exit(1)
+        });
         let ours = tracing_subscriber::filter::Targets::new().with_target("summerhouse", tracing::Level::INFO);
         let log = tracing_subscriber::fmt().with_ansi(false).with_target(false).with_writer(std::io::stderr).finish();
         tracing::subscriber::set_global_default(tracing_subscriber::layer::SubscriberExt::with(log, ours)).unwrap();

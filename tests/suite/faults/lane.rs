@@ -31,8 +31,8 @@ pub(super) const WRITERS: [usize; 2] = [0, 1];
 pub(super) const OFFLINE: usize = 2;
 /// The reader has a link, but lives in the harness.
 pub(super) const READER: usize = 3;
-/// Longer than any server takes to start again.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Longer than any server takes to start again: Cassandra may have minutes of its log to replay.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
