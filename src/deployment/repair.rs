@@ -21,12 +21,13 @@ impl Deployment {
         settlement: Settlement,
         choose: impl Fn(&DeadLetter) -> bool,
     ) -> Result<u64> {
+        let ledger = self.head().await?.0.ledger;
+        Retries::read_finished(&*ledger).await?;
         let chosen = self.dead_letters().await?.try_filter(|letter| future::ready(choose(letter)));
         let checked =
             chosen.map(|letter| letter.and_then(|letter| self.allows(settlement, &letter).map(|()| letter.id)));
         // All are chosen first, or one that fails again might be met again.
         let (ids, mut count): (Vec<LetterId>, _) = (checked.try_collect().await?, 0);
-        let ledger = self.head().await?.0.ledger;
         for ids in ids.chunks(LETTERS_AT_ONCE) {
             count += Retries::settle(&*ledger, settlement, ids).boxed().await?;
         }

@@ -89,6 +89,19 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
 
     /// Like [`closed`](Self::closed), but waits until the watermark is `grace` past the end, so
     /// that events which are a little late cause no correction.
+    ///
+    /// ```
+    /// # use summerhouse::*;
+    /// let plan = Plan::new(|t| {
+    ///     let seconds = t.spout("times", json(|time: &i64| *time)).map(|_| "all").window(Tumbling::seconds(1));
+    ///     let counts = seconds.count(t.store("counts", Batcher::hours(1)));
+    ///     counts.closed_after(std::time::Duration::from_millis(500)).map(|it| it.value).write(t.beam("closed"));
+    /// })?;
+    /// let mut reference = Reference::new(&plan);
+    /// ["0", "1200", "700", "1500"].iter().try_for_each(|time| reference.feed("times", time))?;
+    /// assert_eq!(reference.payloads("closed")?, [b"2"]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn closed_after(&self, grace: Duration) -> Announced<'a, Closed<K, V>> {
         let grace = millis_of(grace);

@@ -50,6 +50,9 @@ fn for_matches<'a, T: Deserialize<'a>>(
     (key, within): (&[u8], i64),
     mut each: impl FnMut(&mut Context, T) -> Result<(), Rejection>,
 ) -> Result<(), Rejection> {
+    if let Finder::Unused = finder {
+        return Ok(());
+    }
     let (time, clock) = (context.known_time()?, context.clock);
     // Panes are twice `within` wide, so these two lie in neighbours.
     let outcome = [-within, within].into_iter().try_for_each(|shift| {
@@ -122,6 +125,8 @@ where
         (store.declared.kind, store.declared.starts_now) = (Kind::Buffer, false);
         draft.lookups.push(Stored::<Waiting>::plan(&name));
         draft.fault(store.step, unreadable::<L>().or(unreadable::<R>()));
+        let is_short = store.declared.retain.is_some_and(|retain| retain < within);
+        draft.fault(store.step, is_short.then_some("a join must `retain` its events for at least its `within`"));
         drop(draft);
 
         let pairs = sides.clone().then_each("join", move |wiring, mut next| {

@@ -203,6 +203,17 @@ impl<'a, T: 'a> Stream<'a, T> {
     }
 
     /// The events of both streams, in no particular order. Merging a stream with its clone doubles it.
+    ///
+    /// ```
+    /// # use summerhouse::*;
+    /// let plan = Plan::new(|t| {
+    ///     t.spout("web", text()).merge(t.spout("app", text())).count(t.store("visits", Batcher::hours(1)));
+    /// })?;
+    /// let mut reference = Reference::new(&plan);
+    /// ["web", "app"].iter().try_for_each(|spout| reference.feed(spout, "ann"))?;
+    /// assert_eq!(reference.totals("visits")?[0].value, "2");
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn merge(self, other: Self) -> Self {
         let step = self.draft.borrow_mut().add(Role::Operator, "merge", vec![self.step, other.step]);

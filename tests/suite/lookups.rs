@@ -269,6 +269,10 @@ fn a_join_lets_go_of_what_it_does_not_retain() -> Result<()> {
     assert_eq!(harness.dump("waiting")?.len(), 2);
     harness.feed("clicked", [r#"["old",1]"#, r#"["new",500001]"#])?;
     assert_eq!(Vec::from_iter(harness.dump("pairs")?.into_iter().map(|row| row.key)), [r#""new""#]);
+    let hasty = Plan::new(|t| {
+        clicks(t, t.store("waiting", Batcher::seconds(10)).retain(Duration::from_secs(9))).write(t.beam("pairs"));
+    });
+    assert_fails(hasty, "for at least its `within`");
     Ok(())
 }
 

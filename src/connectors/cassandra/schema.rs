@@ -60,6 +60,6 @@ statements! {
     put_epoch: "UPDATE $.batches USING TIMESTAMP ? AND TTL 0 SET epoch = ? WHERE table_id = ?",
     get_epoch: "SELECT DISTINCT epoch FROM $.batches WHERE table_id = ?",
     delete_epoch: "DELETE FROM $.batches USING TIMESTAMP ? WHERE table_id = ?",
-    put_begun: "UPDATE $.begun USING TIMESTAMP ? SET epoch = ? WHERE table_id = ?",
+    put_begun: "UPDATE $.begun USING TIMESTAMP ? AND TTL 0 SET epoch = ? WHERE table_id = ?",
     get_begun: "SELECT epoch FROM $.begun WHERE table_id = ?",
 }

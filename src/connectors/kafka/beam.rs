@@ -23,6 +23,9 @@ use crate::settings::Remote;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
+/// librdkafka repeats a request no sooner: its backoff, less a fifth for jitter.
+const SOONEST_RETRY: Duration = Duration::from_millis(200);
+
 /// librdkafka's default, which fits a topic's default `max.message.bytes`.
 const BATCH_BYTES: usize = 1_000_000;
 const LEAST_BATCH_BYTES: usize = 1000;
@@ -35,7 +38,6 @@ const DEFAULTS: &[(&str, &str)] = &[
     // A broker would make a deleted topic of markers anew, without compaction.
     ("allow.auto.create.topics", "false"),
     ("queue.buffering.max.kbytes", "65536"),
-    ("retry.backoff.ms", "20"),
     ("reconnect.backoff.max.ms", "2000"),
 ];
 
@@ -108,6 +110,9 @@ impl Topics {
             ("transactional.id", &*self.markers),
             ("enable.idempotence", "true"),
             ("delivery.report.only.error", "false"),
+            // `SOONEST_RETRY` rests on these.
+            ("retry.backoff.ms", "250"),
+            ("retry.backoff.max.ms", "1000"),
         ];
         let batch_bytes = self.batch_bytes.load(Relaxed).to_string();
         self.cluster.client(&[DEFAULTS, &[("batch.size", &batch_bytes)]].concat(), &fixed)
@@ -164,7 +169,14 @@ impl Topics {
         let record = BaseRecord::to(&self.markers).partition(0).key(&b"marker"[..]).payload(&marker[..]);
         send(producer, record).and_then(|()| flush(producer)).map_err(explain)?;
         producer.context().take_ends();
-        producer.commit_transaction(PATIENCE).map_err(explain)
+        let began = Instant::now();
+        producer.commit_transaction(PATIENCE).map_err(explain)?;
+        // If the request was repeated, its first copy may yet arrive, and would commit a part of the next
+        // transaction. Failing has the beam opened again, which fences that copy and finds this batch written.
+        if began.elapsed() >= SOONEST_RETRY {
+            return Err(Error::unavailable(&self.cluster, "a commit was slow, so the beam is opened again"));
+        }
+        Ok(())
     }
 
     fn explain(&self, producer: &BaseProducer<Listener>, error: KafkaError) -> Error {

@@ -52,6 +52,7 @@ pub(super) struct Attempt<'a> {
     epoch: AtomicU64,
     last_window: AtomicI64,
     letters: AtomicU64,
+    keeps_totals: AtomicBool,
 }
 
 impl<'a> Attempt<'a> {
@@ -90,6 +91,7 @@ impl<'a> Attempt<'a> {
             epoch: 0.into(),
             last_window,
             letters: 0.into(),
+            keeps_totals: (mode == Mode::Fold).into(),
         }))
     }
 
@@ -142,20 +144,18 @@ impl<'a> Attempt<'a> {
         Covered { new_dead_letters: self.letters.load(Relaxed), ..self.range.describe(self.site.plan) }
     }
 
-    /// Whether no total changes. Followers then need not read the whole store again.
-    async fn keeps_totals(&self) -> bool {
-        let is_worth_asking = self.site.plan.is_followed(self.range.store) && !self.plan().schema.from_history;
-        match self.mode {
-            Mode::Fold => true,
-            Mode::Recompute if is_worth_asking => compare::confirms_cells(self).await.unwrap_or(false),
-            _ => false,
+    /// Finds out whether no total changes. Followers then need not read the whole store again.
+    pub(super) async fn compare_with_cells(&self) {
+        let is_followed = self.site.plan.is_followed(self.range.store) && !self.plan().schema.from_history;
+        if self.mode == Mode::Recompute && is_followed {
+            self.keeps_totals.store(compare::confirms_cells(self).await.unwrap_or(false), Relaxed);
         }
     }
 
     /// Publishes, then drops the covered batches. `None` if another attempt was published first.
     pub(super) async fn publish(&self) -> Result<Option<Covered>> {
         let (Range { manifest: before, to, marks, .. }, table) = (&self.range, self.table);
-        let keeps_totals = self.keeps_totals().await;
+        let keeps_totals = self.keeps_totals.load(Relaxed);
         let continued = before.snapshot.as_ref().filter(|_| self.mode != Mode::Rebuild);
         let mut letters = continued.map(|snapshot| snapshot.letters.clone()).unwrap_or_default();
         letters.extend((self.letters.load(Relaxed) > 0).then_some(table.id));

@@ -144,6 +144,7 @@ async fn cover(site: &Site<'_>, head: &Head, ranges: Vec<Range>, request: &Offli
             _ if request.has_history() => history::recompute(site, &attempts, request).await?,
             _ => replay::recompute(site, head, &attempts).await?,
         }
+        futures::future::join_all(sums.iter().map(Attempt::compare_with_cells)).await;
         let mut covered = Vec::new();
         for attempt in sums.iter().filter(|_| request.dry_run) {
             covered.push(Covered { changes: Some(compare::changes(attempt).await?), ..attempt.describe() });

@@ -2,9 +2,9 @@
 
 use super::{Covered, Method, Offline, Site};
 use crate::engine::cuts;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ledger::{Boundary, Head, Owner};
-use crate::plan::Plan;
+use crate::plan::{Needs, Plan};
 use crate::retry;
 use crate::store::{self, Manifest, Mark};
 use crate::time::{BatchId, Frontier, Time};
@@ -39,7 +39,16 @@ impl Range {
         }
         let until = request.until.map_or(Frontier::END, |time| Frontier(plan.schema.batcher.batch_of(time)));
         let to = if request.has_history() { until } else { until.min(head.complete(&plan.name, &plan.schema.batcher)) };
+        // The cells of a new store after a new join lack pairs, so none of them may stay.
+        let lacks_pairs = manifest.incomplete.is_some() && site.plan.needs_of(plan) == Needs::AllRecords;
+        let is_cut =
+            || head.stores.get(&plan.name).and_then(|mark| mark.cuts.last()).is_some_and(|cut| cut.floor <= to);
         match request.method {
+            Method::Rebuild if lacks_pairs && (request.until.is_some() || !is_cut()) => Err(Error::Usage(format!(
+                "store `{}` comes after a join, so its first rebuild must cover all that has been read; leave out \
+                 --until, and `run` first if the last run crashed",
+                plan.name
+            ))),
             Method::Rebuild => Self::up_to(site, store, manifest, &head, to.max(published), true).await,
             _ if to <= published => Ok(None),
             _ => Self::up_to(site, store, manifest, &head, to, false).await,

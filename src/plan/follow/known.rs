@@ -73,7 +73,7 @@ impl Known {
         self.lineage.flatten()
     }
 
-    /// Starts afresh if an offline run has recomputed the totals. Call it first in each epoch.
+    /// Starts afresh if an offline run may have changed the totals. Call it first in each epoch.
     pub(super) fn check_lineage(&mut self) -> Result<()> {
         let (lineage, is_first) = (self.past.lineage(self.store)?, self.lineage.is_none());
         if self.lineage.replace(lineage) == Some(lineage) && (self.viewed || self.bytes <= self.limit) {
