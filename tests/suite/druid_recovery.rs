@@ -117,6 +117,11 @@ fn wider_wikipedia() -> Plan {
         };
         edits.clone().map(activity).sum_by_key(t.store("channels", Batcher::hours(1)));
         edits.clone().map(move |edit| (text(&edit, "page"), 1u64)).sum_by_key(t.store("pages", Batcher::hours(1)));
+        let editor = move |edit: Value| (text(&edit, "channel"), algebra::Distinct::of(edit["user"].as_str()));
+        edits.clone().map(editor).sum_by_key(t.store("editors", Batcher::hours(1)));
+        let pages = edits.clone().map(move |edit| (text(&edit, "channel"), text(&edit, "page")));
+        let pages = pages.count(t.store("channel_pages", Batcher::hours(1)));
+        pages.top(10, |(channel, page), edits| (channel, page, edits), t.view("top_pages"));
         edits.write(t.beam("druid").druid(druid));
     })
     .unwrap()
