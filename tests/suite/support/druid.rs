@@ -60,12 +60,15 @@ impl Datasource {
     /// Waits for the Broker, which hears of segments a moment late.
     pub(crate) async fn await_sums(&self, dimension: &str, metrics: &[&str], wanted: &Sums) {
         let began = std::time::Instant::now();
-        eventually("Druid had the right sums", async || {
+        loop {
             let found = self.sums(dimension, metrics).await;
-            assert!(began.elapsed().as_secs() < 55 || found == *wanted, "Druid has {found:?}, not {wanted:?}");
-            found == *wanted
-        })
-        .await;
+            if found == *wanted {
+                return;
+            }
+            // On a busy machine, a cold Druid takes a minute to start its first task.
+            assert!(began.elapsed().as_secs() < 150, "Druid has {found:?}, not {wanted:?}");
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
     }
 
     /// Frees its task slots.
