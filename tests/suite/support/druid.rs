@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{eventually, fresh_name, host};
+use super::{fresh_name, host};
 
 /// A test that restarts Druid must have it to itself.
 pub(crate) static DRUID: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
