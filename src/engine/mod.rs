@@ -37,9 +37,8 @@ pub(crate) use sweep::delete_store;
 
 use std::ops::Range;
 
-use tokio_util::sync::CancellationToken;
-
 use futures::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
 
 use self::archiver::Archiver;
 use self::beams::Beams;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::{Stream, TryFutureExt, TryStreamExt, future};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Ledger, entries, key_of};
+use super::{Entry, Ledger, entries, entry_at, key_of};
 use crate::codec::stored;
 use crate::error::{Error, Result};
 use crate::spout::{OwnedEnvelope, Record};
@@ -85,16 +85,12 @@ impl LetterId {
     }
 
     pub(crate) async fn find(self, ledger: &dyn Ledger) -> Result<Option<DeadLetter>> {
-        let found = ledger.list(&self.letters().shelf(), &self.key(), 1).await?;
-        found.iter().find(|entry| entry.key == self.key()).map(|entry| stored::decode(&entry.value)).transpose()
+        let found = entry_at(ledger, &self.letters().shelf(), &self.key()).await?;
+        found.map(|entry| stored::decode(&entry.value)).transpose()
     }
 
     pub(crate) async fn is_settled(self, ledger: &dyn Ledger) -> Result<bool> {
-        Ok(ledger
-            .list(&self.letters().settlements(), &self.key(), 1)
-            .await?
-            .iter()
-            .any(|entry| entry.key == self.key()))
+        Ok(entry_at(ledger, &self.letters().settlements(), &self.key()).await?.is_some())
     }
 }
 

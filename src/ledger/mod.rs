@@ -109,3 +109,8 @@ fn entries(ledger: Arc<dyn Ledger>, shelf: String, from: Vec<u8>) -> impl Stream
 fn key_of<const N: usize>(numbers: [u64; N]) -> Vec<u8> {
     numbers.map(u64::to_be_bytes).concat()
 }
+
+/// The entry of `shelf` at just `key`.
+async fn entry_at(ledger: &dyn Ledger, shelf: &str, key: &[u8]) -> Result<Option<Entry>> {
+    Ok(ledger.list(shelf, key, 1).await?.into_iter().find(|entry| entry.key == key))
+}

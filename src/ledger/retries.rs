@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeadLetter, Entry, Ledger, LetterId, key_of};
+use super::{DeadLetter, Entry, Ledger, LetterId, entry_at, key_of};
 use crate::codec::stored;
 use crate::error::{Error, Result};
 use crate::register::{self, Certainty, Versioned};
@@ -130,8 +130,7 @@ async fn erasures(ledger: &dyn Ledger, letter: DeadLetter) -> Result<Vec<Entry>>
     // A record that only one store lacks is still needed for the others.
     while letter.source == Retries::SOURCE && letter.store.is_none() {
         let (shelf, key) = (shelf(&letter.spout), key_of([letter.offset]));
-        let found = retry::forever(|| ledger.list(&shelf, &key, 1)).await?;
-        let Some(found) = found.first().filter(|found| found.key == key) else { break };
+        let Some(found) = retry::forever(|| entry_at(ledger, &shelf, &key)).await? else { break };
         let earlier = emptied(stored::decode(&found.value)?);
         entries.extend([copy(&earlier, letter.offset)?, earlier.entry()?]);
         letter = earlier;

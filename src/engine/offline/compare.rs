@@ -16,10 +16,15 @@ use crate::store::Bookmark;
 
 const EXAMPLES: usize = 10;
 
+/// The totals that `attempt` has written, and no others.
+fn made_by(attempt: &Attempt<'_>) -> View {
+    View { online: None, base: Some(attempt.table), overlay: None, horizon: attempt.range.manifest.horizon() }
+}
+
 pub(super) async fn changes(attempt: &Attempt<'_>) -> Result<Changes> {
     let (plan, manifest) = (attempt.plan(), &attempt.range.manifest);
     let old = View { online: Some((manifest.online, manifest.frontier()..attempt.range.to)), ..View::of(manifest) };
-    let new = View { online: None, base: Some(attempt.table), overlay: None, horizon: manifest.horizon() };
+    let new = made_by(attempt);
     let json = |text: String| RawValue::from_string(text).map_err(Error::worker);
     let (mut changes, mut next, summation) = (Changes::default(), Some(Bookmark::default()), plan.summation());
     while let Some(after) = next {
@@ -61,9 +66,7 @@ pub(super) async fn confirms_cells(attempt: &Attempt<'_>) -> Result<bool> {
     let mut balance = 0u128;
     fold::each_folded(attempt, |totals| ready(fingerprint(&totals).map(|sum| balance = balance.wrapping_add(sum))))
         .await?;
-    let (horizon, summation) = (attempt.range.manifest.horizon(), attempt.plan().summation());
-    let (made, mut next) =
-        (View { online: None, base: Some(attempt.table), overlay: None, horizon }, Some(Bookmark::default()));
+    let (made, mut next, summation) = (made_by(attempt), Some(Bookmark::default()), attempt.plan().summation());
     while let Some(after) = next {
         let page = retry::forever(|| made.page(attempt.place(), &summation, &after)).await?;
         (balance, next) = (balance.wrapping_sub(fingerprint(&page.cells)?), page.through);

@@ -6,9 +6,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use futures::future::BoxFuture;
+use serde::Serialize;
 
 use super::attempt::{self, Attempt, Mode};
 use super::range::Range;
