@@ -69,7 +69,7 @@ impl Topics {
 
     /// The topic's id, if it exists.
     pub(crate) fn find(&self) -> Result<Option<Vec<u8>>> {
-        Ok(admin::describe(&self.cluster, &self.cluster.consumer(None, &[])?, &self.topic)?.map(|topic| topic.id))
+        Ok(admin::describe(&self.cluster, &*self.cluster.consumer(None, &[])?, &self.topic)?.map(|topic| topic.id))
     }
 
     /// See [`marker::latest`]. The ends of an earlier topic of this name are left out.

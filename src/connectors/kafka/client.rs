@@ -71,16 +71,15 @@ impl Cluster {
         Ok(Self::new(&remote.hosts.join(","), remote.options.resolve(defaults)?))
     }
 
-    /// A consumer with the properties `forced` on it. Without a `group` it can only ask, and
-    /// closes at once.
-    pub(super) fn consumer(&self, group: Option<&str>, forced: &[(&str, &str)]) -> Result<BaseConsumer<Listener>> {
+    /// A consumer with the properties `forced` on it. Without a `group` it can only ask.
+    pub(super) fn consumer(&self, group: Option<&str>, forced: &[(&str, &str)]) -> Result<BriskConsumer> {
         let mut cluster = self.clone();
         cluster
             .properties
             .retain(|name, _| forced.iter().all(|(other, _)| name != other) && (group.is_some() || name != "group.id"));
         let (group, mut fixed) = (group.map(|group| ("group.id", group)), CONSUMER_FIXED.to_vec());
         fixed.retain(|(name, _)| forced.iter().all(|(other, _)| name != other));
-        cluster.client(&[CONSUMER_DEFAULTS, group.as_slice()].concat(), &[&fixed, forced].concat())
+        cluster.client(&[CONSUMER_DEFAULTS, group.as_slice()].concat(), &[&fixed, forced].concat()).map(BriskConsumer)
     }
 
     /// The user's properties override the `defaults`, and may not contradict the `fixed` ones.
@@ -119,6 +118,27 @@ impl Cluster {
 impl fmt::Display for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "kafka://{}", self.hosts)
+    }
+}
+
+/// A consumer that closes as soon as it can. The crate's own looks only every 100 ms whether it has.
+pub(super) struct BriskConsumer(BaseConsumer<Listener>);
+
+impl std::ops::Deref for BriskConsumer {
+    type Target = BaseConsumer<Listener>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Drop for BriskConsumer {
+    fn drop(&mut self) {
+        // One without a group has nothing to close.
+        let is_closing = self.0.close_queue().is_ok();
+        while is_closing && !self.0.closed() {
+            self.0.poll(Duration::from_millis(1));
+        }
     }
 }
 

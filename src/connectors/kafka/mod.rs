@@ -11,6 +11,6 @@ mod writer;
 
 pub(super) use beam::{KafkaBeam, Topics};
 pub(super) use client::Cluster;
-use client::Listener;
+use client::{BriskConsumer, Listener};
 pub(super) use spout::KafkaSpout;
 pub(crate) use writer::TopicWriter;

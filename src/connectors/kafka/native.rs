@@ -13,7 +13,7 @@ use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::Listener;
+use super::{BriskConsumer, Listener};
 use crate::spout::{Envelope, Header};
 
 /// Small enough that a batch is still in the processor's cache when it is freed.
@@ -44,11 +44,11 @@ pub(super) struct BatchConsumer {
     // Fields drop in this order: the queue before the waker that it calls and the client that owns it.
     queue: Queue,
     _waker: Box<Waker>,
-    consumer: BaseConsumer<Listener>,
+    consumer: BriskConsumer,
 }
 
 impl BatchConsumer {
-    pub(super) fn new(consumer: BaseConsumer<Listener>, waker: Waker) -> Option<Self> {
+    pub(super) fn new(consumer: BriskConsumer, waker: Waker) -> Option<Self> {
         unsafe extern "C" fn wake(_: *mut sys::rd_kafka_t, waker: *mut c_void) {
             // SAFETY: this is the boxed waker, which outlives the queue.
             unsafe { &*waker.cast::<Waker>() }.wake_by_ref();

@@ -5,12 +5,11 @@ use std::task::Waker;
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::admin::{self, FIRST_REQUEST_TIMEOUT};
 use super::reader::KafkaReader;
-use super::{Cluster, Listener, native};
+use super::{BriskConsumer, Cluster, Listener, native};
 use crate::error::{Error, Result};
 use crate::settings::{Remote, Settings};
 use crate::spout::{Partition, Reader, Spout, Start};
@@ -22,7 +21,7 @@ pub(crate) struct KafkaSpout {
     /// Holds for the first survey only.
     accept_loss: AtomicBool,
     /// Asks and commits, but reads nothing.
-    control: BaseConsumer<Listener>,
+    control: BriskConsumer,
 }
 
 impl KafkaSpout {

@@ -32,7 +32,7 @@ impl TopicWriter {
         let cluster = Cluster::at(remote, &Options::default())?;
         let find_or_create = || {
             let (cluster, topic) = (cluster.clone(), remote.name.clone());
-            retry::blocking(move || match admin::describe(&cluster, &cluster.consumer(None, &[])?, &topic)? {
+            retry::blocking(move || match admin::describe(&cluster, &*cluster.consumer(None, &[])?, &topic)? {
                 Some(found) => Ok(found),
                 None => admin::ensure(&cluster, &topic, Some(partitions), config),
             })
