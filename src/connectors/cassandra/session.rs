@@ -59,6 +59,10 @@ impl Keyspace {
             builder = builder.user(username, password);
         }
         let session = builder.build().await.map_err(|error| explain_connect(&config.place, &error))?;
+        // If its first look at the cluster fails, the driver makes up nodes that have no datacenter and no keyspaces.
+        if session.get_cluster_state().get_nodes_info().iter().all(|node| node.datacenter.is_none()) {
+            session.refresh_metadata().await.map_err(|error| explain_connect(&config.place, &error.into()))?;
+        }
         let keyspace =
             Self { session, name: config.keyspace.clone(), place: config.place.clone(), serial: serial_read };
         keyspace.check_datacenter(config)?;

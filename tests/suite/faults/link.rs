@@ -8,6 +8,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -40,8 +41,8 @@ pub(super) enum Fate {
     Pass,
     /// It is lost with its connection.
     Lose,
-    /// The client loses the connection, and the server gets the request after this long.
-    Straggle(Duration),
+    /// The client loses the connection, and the server gets the request once this is ready.
+    Straggle(BoxFuture<'static, ()>),
     /// The reply is replaced by a timeout.
     TimeOut,
 }
@@ -215,7 +216,7 @@ impl Proxy {
         };
         drop(client);
         if let Some((request, delay)) = straggler? {
-            sleep(delay).await;
+            delay.await;
             server.write_all(&request).await?;
             // A server may drop the requests of a client that has gone.
             sleep(Duration::from_secs(1)).await;

@@ -12,6 +12,7 @@ mod nemesis;
 mod records;
 mod rollback;
 mod servers;
+mod set_pieces;
 mod soak;
 mod wire;
 

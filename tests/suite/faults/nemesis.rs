@@ -230,7 +230,7 @@ async fn strike(lane: &Lane<'_>, number: usize, blow: Blow, length: Duration) ->
             Fate::Pass
         }
         Blow::LoseRequest | Blow::LoseReply => Fate::Lose,
-        Blow::Straggle => Fate::Straggle(length),
+        Blow::Straggle => Fate::Straggle(Box::pin(tokio::time::sleep(length))),
         Blow::TimeOut => Fate::TimeOut,
     }
 }

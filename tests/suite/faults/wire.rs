@@ -10,6 +10,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 /// A kind of request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
+    /// The driver's look at the cluster's keyspaces.
+    ReadSchema,
     PutOutputs,
     SwapHead,
     /// Dead letters and boundaries.
@@ -94,14 +96,15 @@ impl Wire {
             let apis = [(0, Step::Produce), (1, Step::Fetch), (22, Step::Fence), (26, Step::EndTransaction)];
             return apis.into_iter().find(|(api, _)| request[4..6] == [0, *api]).map(|(_, step)| step);
         };
+        let mentions = |value: &[u8]| memmem::find(request, value).is_some();
         let id = match request[4] {
+            _ if mentions(b"system_schema.keyspaces") => return Some(Step::ReadSchema),
             EXECUTE => short_bytes(&request[CQL_HEADER..]),
             BATCH => short_bytes(&request[CQL_HEADER + 4..]),
             _ => return None,
         };
         let statement = prepared.lock().get(id)?.clone();
         let table = statement.split_once("\".")?.1.split_whitespace().next()?;
-        let mentions = |value: &[u8]| memmem::find(request, value).is_some();
         Some(match (statement.split_once(' ')?.0, table) {
             ("UPDATE", "registers") if mentions(b"\0\0\0\x04head") => Step::SwapHead,
             ("UPDATE", "registers") if mentions(b"store/") => Step::SwapManifest,
