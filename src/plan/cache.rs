@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use super::StorePlan;
-use super::table::{Address, CellTable};
-use crate::codec::{Cells, Value, value};
+use super::table::{Address, CellTable, WARMED_AT_ONCE};
+use crate::codec::{Cell, Cells, Value, value};
 use crate::error::{Error, Result};
 use crate::time::BatchId;
 
@@ -93,28 +93,39 @@ struct Generations<V> {
     uncached: Uncached,
 }
 
+impl<V: Value> Generations<V> {
+    #[inline]
+    fn add_one(&mut self, hash: u32, delta: Cell<'_>, missing: &mut Cells) -> Result<()> {
+        let address = Address::from(delta);
+        let found = self.young.find(hash, address);
+        if let Some(cached) = found.map(|entry| self.young.get(entry).1).filter(|cached| !cached.changed) {
+            self.heap_bytes = self.heap_bytes.saturating_sub(cached.total.as_ref().map_or(0, V::heap_bytes));
+        }
+        let entry = found.unwrap_or_else(|| {
+            let total = self.old.find(hash, address).and_then(|entry| self.old.value_mut(entry).total.take());
+            if total.is_none() && self.uncached.may_hold(address) {
+                missing.push(address.with(&[]));
+            }
+            self.young.insert(hash, address, Cached { total, changed: false, restored: false })
+        });
+        let cached = self.young.value_mut(entry);
+        value::add(&mut cached.total, Some(value::decode(delta.value)?), &self.store, delta.key)?;
+        if !std::mem::replace(&mut cached.changed, true) {
+            self.changed.push(entry);
+        }
+        Ok(())
+    }
+}
+
 impl<V: Value> Cache for Generations<V> {
     fn add(&mut self, deltas: &Cells, missing: &mut Cells) -> Result<()> {
-        for delta in deltas.iter() {
-            let delta = delta?;
-            let address = Address::from(delta);
-            let hash = address.hash(&self.seed);
-            let found = self.young.find(hash, address);
-            if let Some(cached) = found.map(|entry| self.young.get(entry).1).filter(|cached| !cached.changed) {
-                self.heap_bytes = self.heap_bytes.saturating_sub(cached.total.as_ref().map_or(0, V::heap_bytes));
+        let (mut deltas, mut hashed) = (deltas.iter().peekable(), Vec::new());
+        while deltas.peek().is_some() {
+            for delta in deltas.by_ref().take(WARMED_AT_ONCE) {
+                hashed.push(delta.map(|delta| (Address::from(delta).hash(&self.seed), delta))?);
             }
-            let entry = found.unwrap_or_else(|| {
-                let total = self.old.find(hash, address).and_then(|entry| self.old.value_mut(entry).total.take());
-                if total.is_none() && self.uncached.may_hold(address) {
-                    missing.push(address.with(&[]));
-                }
-                self.young.insert(hash, address, Cached { total, changed: false, restored: false })
-            });
-            let cached = self.young.value_mut(entry);
-            value::add(&mut cached.total, Some(value::decode(delta.value)?), &self.store, delta.key)?;
-            if !std::mem::replace(&mut cached.changed, true) {
-                self.changed.push(entry);
-            }
+            [&self.young, &self.old].into_iter().for_each(|table| table.warm(hashed.iter().map(|(hash, _)| *hash)));
+            hashed.drain(..).try_for_each(|(hash, delta)| self.add_one(hash, delta, missing))?;
         }
         Ok(())
     }

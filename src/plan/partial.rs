@@ -9,7 +9,7 @@ use std::rc::Rc;
 use serde::Serialize;
 
 use super::context::MOST_FAN_OUT;
-use super::table::{Address, CellTable};
+use super::table::{Address, CellTable, WARMED_AT_ONCE};
 use super::{Context, Rejection, StorePlan};
 use crate::codec::{Cells, Value, key, value};
 use crate::error::{Error, Result};
@@ -64,18 +64,44 @@ struct Staged<V> {
     value: V,
 }
 
-pub(crate) struct PartialSums<V> {
-    store: String,
+/// Finds a pair's pane and batch. The next pair is nearly always in the same ones, so it keeps the last.
+struct Placer {
     window: Option<Window>,
-    /// The last pane looked up.
-    pane: Range<Time>,
     batcher: Batcher,
     from_history: bool,
     purpose: Purpose,
+    pane: Range<Time>,
+    batch: (Range<Time>, BatchId),
+}
+
+impl Placer {
+    /// `None` if the pair needs a window, and its time is not known.
+    #[inline]
+    fn place<'k>(&mut self, key: &'k [u8], time: Time, clock: Time) -> Option<Address<'k>> {
+        let clock = if self.from_history { time } else { clock };
+        match self.purpose {
+            Purpose::Online { floor } if !self.batch.0.contains(&clock) => {
+                let batch = self.batcher.batch_of(clock);
+                self.batch = (self.batcher.span_of(batch), batch.max(floor.0));
+            }
+            Purpose::Snapshot { .. } if time == Time::UNKNOWN && self.window.is_some() => return None,
+            _ => {}
+        }
+        let window = self.window.as_ref().map_or(0, |window| {
+            if !self.pane.contains(&time) {
+                self.pane = window.pane_of(time);
+            }
+            self.pane.start.millis()
+        });
+        Some(Address { key, window, batch: self.batch.1 })
+    }
+}
+
+pub(crate) struct PartialSums<V> {
+    store: String,
+    placer: Placer,
     /// The event times that are summed, if not all are.
     times: Option<Range<Time>>,
-    /// The last batch looked up. The next pair is nearly always in it too.
-    batch: (Range<Time>, BatchId),
     staged: Vec<Staged<V>>,
     staged_keys: Vec<u8>,
     /// While the staged keys are no longer than this, no record can have fanned out too far.
@@ -96,16 +122,18 @@ impl<V: Value> PartialSums<V> {
     pub(super) fn shared(store: &StorePlan) -> Shared {
         let sums = Rc::new(RefCell::new(Self {
             store: store.name.clone(),
-            window: store.schema.window.clone(),
-            pane: Time::MIN..Time::MIN,
+            placer: Placer {
+                window: store.schema.window.clone(),
+                batcher: store.schema.batcher.clone(),
+                from_history: store.schema.from_history,
+                purpose: Purpose::Online { floor: Frontier::START },
+                pane: Time::MIN..Time::MIN,
+                batch: (Time::MIN..Time::MIN, BatchId(0)),
+            },
             batches: Vec::new(),
             heap_bytes: 0,
             pairs: 0,
-            batcher: store.schema.batcher.clone(),
-            from_history: store.schema.from_history,
-            purpose: Purpose::Online { floor: Frontier::START },
             times: None,
-            batch: (Time::MIN..Time::MIN, BatchId(0)),
             staged: Vec::new(),
             staged_keys: Vec::new(),
             safe_keys: Self::SAFE_KEYS,
@@ -118,14 +146,14 @@ impl<V: Value> PartialSums<V> {
     #[inline]
     pub(crate) fn stage(&mut self, context: &mut Context, key: &impl Serialize, value: V) -> Result<(), Rejection> {
         if self.times.as_ref().is_some_and(|times| !times.contains(&context.time)) {
-            if let Purpose::Online { .. } = self.purpose {
+            if let Purpose::Online { .. } = self.placer.purpose {
                 context.late_for = Some(self.store.clone());
             }
             return Ok(());
         }
         let key_start = self.staged_keys.len();
         key::encode(key, &mut self.staged_keys).map_err(|error| format!("store `{}`: {error}", self.store))?;
-        if let Purpose::Snapshot { forgotten, .. } = &self.purpose
+        if let Purpose::Snapshot { forgotten, .. } = &self.placer.purpose
             && !forgotten.is_empty()
             && let Some(offsets) = forgotten.get(&Forgotten::digest(&self.staged_keys[key_start..]))
             && offsets.get(context.origin.0).is_some_and(|from| context.origin.1 < *from)
@@ -158,11 +186,12 @@ impl<V: Value> PartialSums<V> {
 
 impl<V: Value> Partial for PartialSums<V> {
     fn set_purpose(&mut self, purpose: Purpose) {
+        let placer = &mut self.placer;
         self.times = match &purpose {
-            Purpose::Online { floor } => self.from_history.then(|| self.batcher.start_of(floor.0)..Time::MAX),
+            Purpose::Online { floor } => placer.from_history.then(|| placer.batcher.start_of(floor.0)..Time::MAX),
             Purpose::Snapshot { times, .. } => times.clone(),
         };
-        (self.purpose, self.batch) = (purpose, (Time::MIN..Time::MIN, BatchId(0)));
+        (placer.purpose, placer.batch) = (purpose, (Time::MIN..Time::MIN, BatchId(0)));
     }
 
     fn undo(&mut self, serial: u64) {
@@ -172,50 +201,34 @@ impl<V: Value> Partial for PartialSums<V> {
     }
 
     fn combine(&mut self) -> Result<usize> {
-        let mut key_start = 0;
         self.pairs += self.staged.len() as u64;
-        for Staged { key_end, time, clock, value, .. } in self.staged.drain(..) {
-            let clock = if self.from_history { time } else { clock };
-            match self.purpose {
-                Purpose::Online { floor } if !self.batch.0.contains(&clock) => {
-                    let batch = self.batcher.batch_of(clock);
-                    self.batch = (self.batcher.span_of(batch), batch.max(floor.0));
-                }
-                Purpose::Snapshot { .. } if time == Time::UNKNOWN && self.window.is_some() => {
-                    return Err(Error::InputLost(format!(
-                        "store `{}` has windows by the time of reading, which only an --archive keeps; use that, or --fold",
-                        self.store
-                    )));
-                }
-                _ => {}
+        let (mut staged, mut key_start, mut placed) = (self.staged.drain(..), 0, Vec::new());
+        while !staged.as_slice().is_empty() {
+            placed.reserve(WARMED_AT_ONCE);
+            for &Staged { key_end, time, clock, .. } in staged.as_slice().iter().take(WARMED_AT_ONCE) {
+                let key = &self.staged_keys[std::mem::replace(&mut key_start, key_end)..key_end];
+                let address = self.placer.place(key, time, clock).ok_or_else(|| needs_archive(&self.store))?;
+                placed.push((address.hash(&self.seed), address));
             }
-            let key = &self.staged_keys[std::mem::replace(&mut key_start, key_end)..key_end];
-            let window = self.window.as_ref().map_or(0, |window| {
-                if !self.pane.contains(&time) {
-                    self.pane = window.pane_of(time);
-                }
-                self.pane.start.millis()
-            });
-            let address = Address { key, window, batch: self.batch.1 };
-            let hash = address.hash(&self.seed);
-            match self.sums.find(hash, address) {
-                Some(entry) => {
+            self.sums.warm(placed.iter().map(|(hash, _)| *hash));
+            for ((hash, address), Staged { value, .. }) in placed.drain(..).zip(&mut staged) {
+                if let Some(entry) = self.sums.find(hash, address) {
                     let sum = self.sums.value_mut(entry);
                     let before = sum.heap_bytes();
-                    value::add(sum, value, &self.store, key)?;
+                    value::add(sum, value, &self.store, address.key)?;
                     self.heap_bytes = (self.heap_bytes + sum.heap_bytes()).saturating_sub(before);
+                    continue;
                 }
-                None => {
-                    if self.batches.last() != Some(&address.batch)
-                        && let Err(at) = self.batches.binary_search(&address.batch)
-                    {
-                        self.batches.insert(at, address.batch);
-                    }
-                    self.heap_bytes += value.heap_bytes();
-                    self.sums.insert(hash, address, value);
+                if self.batches.last() != Some(&address.batch)
+                    && let Err(at) = self.batches.binary_search(&address.batch)
+                {
+                    self.batches.insert(at, address.batch);
                 }
+                self.heap_bytes += value.heap_bytes();
+                self.sums.insert(hash, address, value);
             }
         }
+        drop(staged);
         self.staged_keys.clear();
         self.shrink();
         Ok(self.sums.bytes() + self.heap_bytes)
@@ -243,4 +256,11 @@ impl<V: Value> Partial for PartialSums<V> {
         self.heap_bytes = 0;
         Ok(std::mem::take(&mut self.pairs))
     }
+}
+
+#[cold]
+fn needs_archive(store: &str) -> Error {
+    Error::InputLost(format!(
+        "store `{store}` has windows by the time of reading, which only an --archive keeps; use that, or --fold"
+    ))
 }

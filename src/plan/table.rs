@@ -7,8 +7,13 @@ use hashbrown::HashTable;
 use crate::codec::Cell;
 use crate::time::BatchId;
 
+/// How many cells are best [warmed](CellTable::warm) together.
+pub(super) const WARMED_AT_ONCE: usize = 64;
+/// A table of fewer cells stays in the processor's cache by itself.
+const FEW_CELLS: usize = 4096;
+
 /// What tells one cell from another.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Address<'k> {
     pub key: &'k [u8],
     pub window: i64,
@@ -71,15 +76,26 @@ impl<V> Default for CellTable<V> {
 }
 
 impl<V> CellTable<V> {
+    /// Draws the cells of `hashes` into the processor's cache. A search waits for three reads in a
+    /// row, whereas here the reads for many cells overlap.
     #[inline]
+    pub(super) fn warm(&self, hashes: impl Iterator<Item = u32>) {
+        if self.entries.len() < FEW_CELLS {
+            return;
+        }
+        let mut likely = [0; WARMED_AT_ONCE];
+        for (entry, hash) in likely.iter_mut().zip(hashes) {
+            *entry = self.slots.find(spread(hash), |slot| slot.hash == hash).map_or(0, |slot| slot.entry);
+        }
+        for Entry { key_start, key_size, window, .. } in likely.iter().map(|entry| &self.entries[*entry as usize]) {
+            std::hint::black_box((self.keys.get(*key_start).copied(), *key_size, *window));
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn find(&self, hash: u32, address: Address<'_>) -> Option<usize> {
-        let matches = |slot: &Slot| {
-            slot.hash == hash && {
-                let found = self.get(slot.entry as usize).0;
-                found.window == address.window && found.batch == address.batch && found.key == address.key
-            }
-        };
-        self.slots.find(spread(hash), matches).map(|slot| slot.entry as usize)
+        let mut alike = self.slots.iter_hash(spread(hash)).filter(|slot| slot.hash == hash);
+        alike.find(|slot| self.get(slot.entry as usize).0 == address).map(|slot| slot.entry as usize)
     }
 
     /// Adds a cell that is not in the table, and returns its number.
