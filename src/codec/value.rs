@@ -97,6 +97,11 @@ impl Summation<'_> {
         Ok(totals)
     }
 
+    /// The sum of two values of `key`.
+    pub(crate) fn add(&self, key: &[u8], older: &[u8], newer: &[u8]) -> Result<Vec<u8>> {
+        (self.value.sum)(self.store, key, older, &mut [newer].into_iter())
+    }
+
     /// Appends the sum of `parts`, of which there is at least one, at the address of `total`.
     #[inline]
     pub(crate) fn push_sum(&self, total: Cell<'_>, parts: &[Cell<'_>], out: &mut Cells) -> Result<()> {

@@ -58,22 +58,36 @@ pub(crate) fn assemble(
     panes: Cells,
     starts: RangeInclusive<i64>,
 ) -> Result<Cells> {
-    let (overlap, gap) = (window.and_then(Window::overlap), window.and_then(Window::gap));
-    if overlap.is_none() && gap.is_none() {
+    if window.is_none_or(|window| window.overlap().is_none() && window.gap().is_none()) {
         return Ok(panes);
     }
     let mut windows = Cells::default();
     for panes in Cells::unpack([&panes])?.chunk_by(|a, b| a.key == b.key) {
-        let mut add = |window, parts: &[Cell<'_>]| match starts.contains(&window) {
-            true => summation.push_sum(Cell { window, ..parts[0] }, parts, &mut windows),
-            false => Ok(()),
-        };
-        match (overlap, gap) {
-            (Some((width, hop)), _) => hopping(summation, panes, (width, hop), &starts, &mut add)?,
-            (_, gap) => sessions(panes, gap.unwrap_or_default(), &mut add)?,
-        }
+        assemble_key(window, summation, panes, &starts, &mut windows)?;
     }
     Ok(windows)
+}
+
+/// Does the same for the `panes` of one key, and appends to `windows`.
+pub(crate) fn assemble_key(
+    window: Option<&Window>,
+    summation: &Summation<'_>,
+    panes: &[Cell<'_>],
+    starts: &RangeInclusive<i64>,
+    windows: &mut Cells,
+) -> Result<()> {
+    let mut add = |window, parts: &[Cell<'_>]| match starts.contains(&window) {
+        true => summation.push_sum(Cell { window, ..parts[0] }, parts, windows),
+        false => Ok(()),
+    };
+    match (window.and_then(Window::overlap), window.and_then(Window::gap)) {
+        (Some(overlap), _) => hopping(summation, panes, overlap, starts, &mut add),
+        (_, Some(gap)) => sessions(panes, gap, &mut add),
+        _ => {
+            windows.extend(panes.iter().copied());
+            Ok(())
+        }
+    }
 }
 
 /// Takes a window's start and its panes.
@@ -102,7 +116,7 @@ fn hopping(
     // Cut time into blocks of one width. Each window is then a tail of one and a head of the next.
     let mut heads: Vec<Vec<u8>> = panes.iter().map(|pane| pane.value.to_vec()).collect();
     let mut tails = heads.clone();
-    let sum = |a: &[u8], b: &[u8]| (summation.value.sum)(summation.store, panes[0].key, a, &mut [b].into_iter());
+    let sum = |a: &[u8], b: &[u8]| summation.add(panes[0].key, a, b);
     let block = |pane: usize| panes[pane].window.div_euclid(width);
     let later = (1..panes.len()).filter(|pane| block(pane - 1) == block(*pane));
     for pane in later.clone() {

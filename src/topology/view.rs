@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Invariant, Score, Summed};
 use crate::codec::{Cell, Value, key, value};
 use crate::error::{Error, Result};
-use crate::plan::follow::{Rank, ViewInput, ViewPlan, Viewed};
+use crate::plan::follow::{Rank, Shortlist, ViewInput, ViewPlan, Viewed};
 use crate::plan::{Declared, Kind, StorePlan, graph, lend};
 use crate::time::{Batcher, Window};
 
@@ -74,10 +74,11 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
         rank: impl Fn(K, V) -> (G, I, S) + Send + Sync + 'static,
         view: ViewSpec<'a>,
     ) {
-        let rank_of = move |total: Cell<'_>| {
+        let rank_of = move |total: Cell<'_>, shortlist: &mut Shortlist| {
             lend::key(total.key, |key| {
                 let (group, item, score) = rank(key, value::decode(total.value)?);
-                let Some(order) = score.order() else { return Ok(None) };
+                let order = score.order().filter(|order| !shortlist.bars(&group, total.window, order));
+                let Some(order) = order else { return Ok(None) };
                 let shown = (item, serde_json::to_string(&score).map_err(Error::worker)?);
                 Ok(Some((encode(&group)?, (Reverse(encode(&order)?), encode(&shown)?))))
             })?
@@ -119,8 +120,9 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
         view: ViewSpec<'a>,
     ) {
         let side = |store, side| {
-            let rank_of =
-                move |total: Cell<'_>| Ok(Some((total.key.to_vec(), (Reverse(vec![side]), total.value.to_vec()))));
+            let rank_of = move |total: Cell<'_>, _: &mut Shortlist| {
+                Ok(Some((total.key.to_vec(), (Reverse(vec![side]), total.value.to_vec()))))
+            };
             ViewInput { store, rank_of: Box::new(rank_of) }
         };
         let show = move |ranks: &[Rank]| {

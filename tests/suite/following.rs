@@ -1,5 +1,6 @@
 //! Running totals, closed windows and views.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::json;
@@ -144,6 +145,39 @@ async fn views_follow_falls_restarts_and_rebuilds(site: Site) {
             shown(&live).await == "all=[{key:b,value:6}] a=[2,1] b=[6,1] c=[-2,null]"
         })
         .await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn crowded_groups_have_the_right_leaders_as_scores_rise_and_fall() {
+    let plan = Plan::new(|t| {
+        let sums = amounts(t).sum_by_key(t.store("sums", Batcher::unit()));
+        sums.top(3, |key, sum| (key.len(), key, sum), t.view("best"));
+    });
+    let (site, mut random) = (Site::embedded(), fastrand::Rng::with_seed(seed()));
+    let mut sums: BTreeMap<String, i64> = (0..3000).map(|key| (key.to_string(), 0)).collect();
+    let ranking = |sums: &BTreeMap<String, i64>, group: usize| {
+        let items = sums.iter().filter(|(key, _)| key.len() == group);
+        let mut items = Vec::from_iter(items.map(|(key, sum)| Ranked { key: key.clone(), value: *sum }));
+        items.sort_by_key(|item| -item.value);
+        items
+    };
+    site.append("events", lines(sums.keys().map(|key| json!((key, 0, 0)).to_string())));
+    let live = site.deploy_with(&plan.unwrap(), |settings| settings.until_end = false);
+    during(&live, async {
+        // The leaders that fall are first fewer than a view has in reserve, and then more.
+        for falling in [0, 0, 2, 40, 0, 2, 600, 0] {
+            let leaders = (1..=4).flat_map(|group| ranking(&sums, group).into_iter().take(falling));
+            let mut changes = Vec::from_iter(leaders.map(|leader| (leader.key, -1000)));
+            changes
+                .extend((0..1500).filter(|_| falling == 0).map(|_| (random.u32(..3000).to_string(), random.i64(1..9))));
+            changes.iter().for_each(|(key, amount)| *sums.get_mut(key).unwrap() += amount);
+            site.append("events", lines(changes.iter().map(|(key, amount)| json!((key, amount, 0)).to_string())));
+            let due = Vec::from_iter((1..=4).map(|group| json!(ranking(&sums, group)[..3]).to_string()));
+            let shown = async || try_dump(&live, "best").await.map(sorted).unwrap_or_default();
+            eventually("the right leaders", async || shown().await.iter().map(|row| &row.value).eq(&due)).await;
+        }
     })
     .await;
 }

@@ -4,7 +4,8 @@
 //! cursor among them. A stray entry is harmless, so entries are written ahead of the commit.
 
 use super::Announcement;
-use super::known::{Change, Known};
+use super::changes::{Change, Changes};
+use super::known::Known;
 use crate::codec::{Cell, Cells, successor};
 use crate::error::Result;
 use crate::ledger::{Closing, OpenWindow};
@@ -63,9 +64,9 @@ impl<'c> Closer<'c> {
     }
 
     /// Shelves the windows that `changes` open, and announces the changes to closed ones.
-    pub(super) fn note(&mut self, changes: &[Change], announce: Announce<'_>) -> Result<()> {
+    pub(super) fn note(&mut self, changes: &Changes, announce: Announce<'_>) -> Result<()> {
         let mut opened = Vec::new();
-        for changes in changes.chunk_by(|a, b| a.key == b.key) {
+        changes.by_key(|changes| {
             for (change, total) in changes.iter().filter_map(|change| Some((change, change.after()?))) {
                 let mut window = self.open(total)?;
                 if self.mark.has_passed(&window) {
@@ -76,11 +77,12 @@ impl<'c> Closer<'c> {
                         window.corrects = window.corrects || self.was_announced(&self.open(part)?)?;
                     }
                     opened.push(window);
-                } else if change.before.is_none() {
+                } else if change.before().is_none() {
                     opened.push(window);
                 }
             }
-        }
+            Ok(())
+        })?;
         self.shelve(opened)
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+use super::changes::Changes;
 use crate::codec::{Cell, Cells};
 use crate::error::{Error, Result};
 use crate::plan::{Past, Plan, StorePlan};
@@ -15,24 +16,6 @@ use crate::time::{BatchId, Window};
 /// What a key or a pane costs besides its bytes.
 const OVERHEAD: usize = 128;
 
-/// A window's total before and after an epoch. A session that has merged into another has no `after`.
-pub(super) struct Change {
-    pub key: Vec<u8>,
-    pub window: i64,
-    pub before: Option<Vec<u8>>,
-    pub after: Option<Vec<u8>>,
-}
-
-impl Change {
-    pub(super) fn before(&self) -> Option<Cell<'_>> {
-        self.before.as_deref().map(|value| total(&self.key, self.window, value))
-    }
-
-    pub(super) fn after(&self) -> Option<Cell<'_>> {
-        self.after.as_deref().map(|value| total(&self.key, self.window, value))
-    }
-}
-
 pub(super) fn total<'t>(key: &'t [u8], window: i64, value: &'t [u8]) -> Cell<'t> {
     Cell { key, window, batch: BatchId(0), value }
 }
@@ -41,6 +24,51 @@ pub(super) fn total<'t>(key: &'t [u8], window: i64, value: &'t [u8]) -> Cell<'t>
 struct Panes {
     from: i64,
     totals: BTreeMap<i64, Vec<u8>>,
+}
+
+impl Panes {
+    /// Those of `key`, which are made if need be. `bytes` keeps count of the memory.
+    fn of<'m>(key: &[u8], keys: &'m mut HashMap<Vec<u8>, Self>, bytes: &mut usize) -> &'m mut Self {
+        keys.entry_ref(key).or_insert_with(|| {
+            *bytes += OVERHEAD + key.len();
+            Self { from: i64::MIN, totals: BTreeMap::new() }
+        })
+    }
+
+    fn set(&mut self, pane: i64, total: Vec<u8>, bytes: &mut usize) {
+        *bytes += OVERHEAD + total.len();
+        *bytes -= self.totals.insert(pane, total).map_or(0, |old| OVERHEAD + old.len());
+    }
+
+    /// Appends to `out` what [`Known::windows`] returns.
+    fn assemble(
+        &self,
+        store: &StorePlan,
+        horizon: i64,
+        key: &[u8],
+        starts: RangeInclusive<i64>,
+        out: &mut Cells,
+    ) -> Result<()> {
+        // What is left of an expired window is not its total.
+        let mut starts = horizon.max(*starts.start())..=*starts.end();
+        let (totals, window) = (&self.totals, store.schema.window.as_ref());
+        if starts.is_empty() || totals.is_empty() {
+            return Ok(());
+        }
+        let (mut first, mut last) = (*starts.start(), starts.end().saturating_add(reach(window)));
+        if let Some(gap) = window.and_then(Window::gap) {
+            // A session's panes are neighbours.
+            totals
+                .range(..first)
+                .rev()
+                .map_while(|(pane, _)| (first - pane <= gap).then(|| first = *pane))
+                .for_each(drop);
+            totals.range(last..).map_while(|(pane, _)| (pane - last <= gap).then(|| last = *pane)).for_each(drop);
+            starts = windows::ALL;
+        }
+        let panes: Vec<Cell> = totals.range(first..=last).map(|(pane, value)| total(key, *pane, value)).collect();
+        windows::assemble_key(window, &store.summation(), &panes, &starts, out)
+    }
 }
 
 pub(super) struct Known {
@@ -99,17 +127,13 @@ impl Known {
     fn remember(&mut self, totals: &Cells) -> Result<()> {
         for cell in totals.iter() {
             let Cell { key, window, value, .. } = cell?;
-            let panes = self.keys.entry_ref(key).or_insert_with(|| {
-                self.bytes += OVERHEAD + key.len();
-                Panes { from: i64::MIN, totals: BTreeMap::new() }
-            });
-            self.bytes += OVERHEAD + value.len();
-            self.bytes -= panes.totals.insert(window, value.to_vec()).map_or(0, |old| OVERHEAD + old.len());
+            Panes::of(key, &mut self.keys, &mut self.bytes).set(window, value.to_vec(), &mut self.bytes);
         }
-        if self.viewed && self.bytes > self.limit {
-            return Err(too_large(&self.store().name));
-        }
-        Ok(())
+        self.check_size()
+    }
+
+    fn check_size(&self) -> Result<()> {
+        if self.viewed && self.bytes > self.limit { Err(too_large(&self.store().name)) } else { Ok(()) }
     }
 
     /// Makes sure that all windows which hold the `wanted` panes, or later ones, are known.
@@ -130,34 +154,22 @@ impl Known {
         let is_new = |cell: &Cell| self.keys.get(cell.key).is_none_or(|panes| cell.window < panes.from);
         let found = Cells::unpack([&found])?.into_iter().filter(is_new).collect();
         for (key, from) in missing {
-            self.bytes += OVERHEAD + key.len();
-            self.keys.entry_ref(key).or_insert(Panes { from, totals: BTreeMap::new() }).from = from;
+            Panes::of(key, &mut self.keys, &mut self.bytes).from = from;
         }
         self.remember(&found)
     }
 
     /// The totals of the windows of `key` that begin within `starts`, or of its sessions around them.
-    pub(super) fn windows(&self, key: &[u8], mut starts: RangeInclusive<i64>) -> Result<Cells> {
-        let Some(Panes { totals, .. }) = self.keys.get(key) else { return Ok(Cells::default()) };
-        let window = self.store().schema.window.as_ref();
-        // What is left of an expired window is not its total.
-        starts = self.lineage().map_or(i64::MIN, |it| it.horizon).max(*starts.start())..=*starts.end();
-        if starts.is_empty() {
-            return Ok(Cells::default());
+    pub(super) fn windows(&self, key: &[u8], starts: RangeInclusive<i64>) -> Result<Cells> {
+        let mut windows = Cells::default();
+        if let Some(panes) = self.keys.get(key) {
+            panes.assemble(self.store(), self.horizon(), key, starts, &mut windows)?;
         }
-        let (mut first, mut last) = (*starts.start(), starts.end().saturating_add(reach(window)));
-        if let Some(gap) = window.and_then(Window::gap) {
-            // A session's panes are neighbours.
-            totals
-                .range(..first)
-                .rev()
-                .map_while(|(pane, _)| (first - pane <= gap).then(|| first = *pane))
-                .for_each(drop);
-            totals.range(last..).map_while(|(pane, _)| (pane - last <= gap).then(|| last = *pane)).for_each(drop);
-            starts = windows::ALL;
-        }
-        let panes = totals.range(first..=last).map(|(pane, value)| total(key, *pane, value)).collect();
-        windows::assemble(window, &self.store().summation(), panes, starts)
+        Ok(windows)
+    }
+
+    fn horizon(&self) -> i64 {
+        self.lineage().map_or(i64::MIN, |it| it.horizon)
     }
 
     /// Hands `each` every total of a view's source.
@@ -165,38 +177,28 @@ impl Known {
         self.keys.keys().try_for_each(|key| self.windows(key, windows::ALL)?.iter().try_for_each(|it| each(it?)))
     }
 
-    /// Adds an epoch's deltas, and returns the totals that they change, by key and window.
-    pub(super) fn advance(&mut self, deltas: &[Cells]) -> Result<Vec<Change>> {
-        let (plan, mut changes) = (self.plan.clone(), Vec::new());
-        let (summation, reach) = (plan.stores[self.store].summation(), reach(self.store().schema.window.as_ref()));
+    /// Adds an epoch's deltas, and returns the totals that they may have changed.
+    pub(super) fn advance(&mut self, deltas: &[Cells]) -> Result<Changes> {
+        let (plan, horizon, mut changes) = (self.plan.clone(), self.horizon(), Changes::default());
+        let store = &plan.stores[self.store];
+        let (summation, reach) = (store.summation(), reach(store.schema.window.as_ref()));
         let deltas = summation.merge(Cells::unpack(deltas)?)?;
         let deltas = Cells::unpack([&deltas])?;
         self.load(deltas.iter().map(|delta| (delta.key, delta.window)))?;
         for deltas in deltas.chunk_by(|a, b| a.key == b.key) {
             let (key, starts) = (deltas[0].key, deltas[0].window - reach..=deltas[deltas.len() - 1].window);
-            let (before, mut sums) = (self.windows(key, starts.clone())?, Cells::default());
+            let panes = Panes::of(key, &mut self.keys, &mut self.bytes);
+            panes.assemble(store, horizon, key, starts.clone(), &mut changes.before)?;
             for delta in deltas {
-                match self.keys.get(key).and_then(|panes| panes.totals.get(&delta.window)) {
-                    Some(value) => summation.push_sum(*delta, &[Cell { value, ..*delta }, *delta], &mut sums)?,
-                    None => sums.push(*delta),
-                }
+                let sum = match panes.totals.get(&delta.window) {
+                    Some(total) => summation.add(key, total, delta.value)?,
+                    None => delta.value.to_vec(),
+                };
+                panes.set(delta.window, sum, &mut self.bytes);
             }
-            self.remember(&sums)?;
-            let mut values = BTreeMap::<i64, [Option<Vec<u8>>; 2]>::new();
-            for (side, totals) in [before, self.windows(key, starts)?].iter().enumerate() {
-                for total in Cells::unpack([totals])? {
-                    values.entry(total.window).or_default()[side] = Some(total.value.to_vec());
-                }
-            }
-            let changed = values.into_iter().filter(|(_, [before, after])| before != after);
-            changes.extend(changed.map(|(window, [before, after])| Change {
-                key: key.to_vec(),
-                window,
-                before,
-                after,
-            }));
+            panes.assemble(store, horizon, key, starts, &mut changes.after)?;
         }
-        Ok(changes)
+        self.check_size().map(|()| changes)
     }
 }
 

@@ -3,12 +3,15 @@
 //! Followers see each epoch once, after the one before has been applied and before it is decided.
 //! What they make is part of its outputs, so it too happens exactly once.
 
+mod changes;
 mod closing;
 mod known;
 mod ranking;
+mod shortlist;
 mod view;
 
 pub(crate) use ranking::Rank;
+pub(crate) use shortlist::Shortlist;
 pub use view::Viewed;
 pub(crate) use view::{ViewInput, ViewPlan};
 
@@ -16,7 +19,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::closing::Closer;
-use self::known::Known;
+use self::known::{Known, total};
 use self::view::View;
 use super::{Context, Outside, Past, Pipeline, Plan, Rejection, Wiring};
 use crate::beam::Messages;
@@ -96,7 +99,7 @@ impl Followers {
         let (Self { plan, past, pipeline, known, views }, mut followed) = (self, Followed::default());
         pipeline.begin_announcing(epoch);
         known.values_mut().try_for_each(Known::check_lineage)?;
-        views.iter_mut().try_for_each(|view| view.load_if_stale(known))?;
+        views.iter_mut().for_each(|view| view.forget_if_stale(known));
         for (&store, known) in known.iter_mut() {
             let announcers = || plan.announcers.iter().filter(|it| it.store == store && watermarks.is_some());
             // Short totals are not announced, so a new store is silent until it has been filled.
@@ -104,8 +107,11 @@ impl Followers {
             let changes = known.advance(deltas.get(store).map_or(&[], Vec::as_slice))?;
             views.iter_mut().try_for_each(|view| view.take(store, &changes))?;
             if announcers().any(|it| it.grace.is_none()) {
-                let mut totals = changes.iter().filter_map(|change| change.after());
-                totals.try_for_each(|total| pipeline.announce(store, &Announcement { total, closed: None }))?;
+                changes.each(|change| {
+                    change
+                        .after()
+                        .map_or(Ok(()), |total| pipeline.announce(store, &Announcement { total, closed: None }))
+                })?;
             }
             if let Some((grace, (before, now))) = announcers().find_map(|it| it.grace).zip(watermarks) {
                 let name = &plan.stores[store].name;
@@ -117,7 +123,7 @@ impl Followers {
                 followed.closing.insert(name.clone(), closer.mark);
             }
         }
-        views.iter_mut().try_for_each(|view| view.show(past, &mut followed))?;
+        views.iter_mut().try_for_each(|view| view.show(known, past, &mut followed))?;
         followed.messages =
             (0..plan.beams.len()).map(|beam| Ok(pipeline.drain_beam(beam)?.0)).collect::<Result<_>>()?;
         Ok(followed)

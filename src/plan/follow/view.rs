@@ -7,8 +7,10 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Followed;
-use super::known::{Change, Known, too_large, total};
+use super::changes::Changes;
+use super::known::{Known, too_large, total};
 use super::ranking::{Group, Rank, Ranking};
+use super::shortlist::{At, Candidate, Shortlist};
 use crate::algebra::{Overflow, Semigroup};
 use crate::codec::{Cell, Cells, key, value};
 use crate::error::{Error, Result};
@@ -19,6 +21,9 @@ use crate::store::Lineage;
 /// A total is held this many times over: here, and before and after each step of the ranking.
 const COPIES: usize = 5;
 const OVERHEAD: usize = 128;
+/// A group's shortlist has room for its leaders and this many more. That is multiplied by as much
+/// whenever falling scores have used it up, since the view must then be made anew.
+const SPARE: usize = 16;
 
 /// A view's value, as a [`Client`](crate::Client) reads it. `T` is any type that fits its JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,8 +40,8 @@ impl<T> Semigroup for Viewed<T> {
     }
 }
 
-/// Gives a source's total its group and rank, unless it is to be left out.
-type RankOf<'a> = Box<dyn Fn(Cell<'_>) -> Result<Option<(Vec<u8>, Rank)>> + Send + Sync + 'a>;
+/// Gives a source's total its group and rank, unless it is to be left out, or the shortlist bars it.
+type RankOf<'a> = Box<dyn Fn(Cell<'_>, &mut Shortlist) -> Result<Option<(Vec<u8>, Rank)>> + Send + Sync + 'a>;
 /// Makes the value of a group from its leading ranks, if it is to have one.
 type Show = Box<dyn Fn(&[Rank]) -> Result<Option<serde_json::Value>> + Send + Sync>;
 
@@ -56,63 +61,112 @@ pub(crate) struct ViewPlan<'a> {
 pub(super) struct View {
     plan: Plan,
     index: usize,
-    /// Of the sources, when they were loaded. It has no ranking while one is incomplete.
+    /// Of the sources. There are none while one is incomplete.
     lineages: Option<Vec<Lineage>>,
-    ranking: Option<Ranking>,
-    /// What each total has put into the ranking, by input, key and window.
-    ranked: HashMap<(usize, Group), (Group, Rank)>,
-    /// Whether its store may hold anything, since it has not been compared with the ranking.
-    unchecked: bool,
-    bytes: usize,
+    /// Once the sources have been loaded.
+    contest: Option<Contest>,
+    spare: usize,
     limit: usize,
+}
+
+/// The totals that compete for a view's places.
+struct Contest {
+    shortlist: Shortlist,
+    ranking: Ranking,
+    /// By input, what each total has put into the ranking.
+    ranked: Vec<HashMap<Group, (Group, Rank)>>,
+    bytes: usize,
+}
+
+impl Contest {
+    fn weight(((group, _), (score, item)): &(Group, Rank)) -> usize {
+        COPIES * (OVERHEAD + group.len() + score.0.len() + item.len())
+    }
+
+    fn withdraw(&mut self, input: usize, key: &[u8], window: i64) {
+        if let Some(old) = self.ranked[input].remove(&At(key, window)) {
+            self.bytes -= Self::weight(&old);
+            self.ranking.update(old, -1);
+        }
+    }
+
+    fn admit(&mut self, input: usize) {
+        for Candidate { group, rank, source } in self.shortlist.admit() {
+            let (source, new) = ((source, group.1), (group, rank));
+            self.bytes += Self::weight(&new);
+            self.ranking.update(new.clone(), 1);
+            self.ranked[input].insert(source, new);
+        }
+    }
 }
 
 impl View {
     pub(super) fn new(plan: &Plan, index: usize, limit: usize) -> Self {
-        let (plan, ranked) = (plan.clone(), HashMap::new());
-        Self { plan, index, lineages: None, ranking: None, ranked, unchecked: true, bytes: 0, limit }
+        Self { plan: plan.clone(), index, lineages: None, contest: None, spare: SPARE, limit }
     }
 
-    pub(super) fn load_if_stale(&mut self, known: &BTreeMap<usize, Known>) -> Result<()> {
-        let plan = self.plan.clone();
-        let ViewPlan { inputs, keep, .. } = &plan.views[self.index];
-        let lineages: Option<Vec<Lineage>> = inputs.iter().map(|input| known[&input.store].lineage()).collect();
-        if lineages == self.lineages {
-            return Ok(());
+    pub(super) fn forget_if_stale(&mut self, known: &BTreeMap<usize, Known>) {
+        let lineages = self.plan.views[self.index].inputs.iter().map(|input| known[&input.store].lineage()).collect();
+        if lineages != self.lineages {
+            (self.lineages, self.contest) = (lineages, None);
         }
-        let ranking = lineages.as_ref().map(|_| Ranking::new(*keep, inputs.len() == 1));
-        *self = Self { lineages, ranking, ..Self::new(&plan, self.index, self.limit) };
-        let mut inputs = inputs.iter().enumerate();
-        inputs
-            .try_for_each(|(input, it)| known[&it.store].each_total(|it| self.set(input, it.key, it.window, Some(it))))
     }
 
-    pub(super) fn take(&mut self, store: usize, changes: &[Change]) -> Result<()> {
-        let plan = self.plan.clone();
-        for (input, _) in plan.views[self.index].inputs.iter().enumerate().filter(|(_, it)| it.store == store) {
-            changes.iter().try_for_each(|change| self.set(input, &change.key, change.window, change.after()))?;
+    fn load(&self, known: &BTreeMap<usize, Known>) -> Result<Contest> {
+        let ViewPlan { inputs, keep, .. } = &self.plan.views[self.index];
+        let mut contest = Contest {
+            shortlist: Shortlist::new(keep.saturating_add(self.spare)),
+            ranking: Ranking::new(*keep, inputs.len() == 1),
+            ranked: vec![HashMap::new(); inputs.len()],
+            bytes: 0,
+        };
+        for (input, ViewInput { store, .. }) in inputs.iter().enumerate() {
+            known[store].each_total(|total| self.offer(&mut contest, input, total))?;
+            self.admit(&mut contest, input)?;
+        }
+        Ok(contest)
+    }
+
+    pub(super) fn take(&mut self, store: usize, changes: &Changes) -> Result<()> {
+        let Some(mut contest) = self.contest.take() else { return Ok(()) };
+        for (input, _) in self.plan.views[self.index].inputs.iter().enumerate().filter(|(_, it)| it.store == store) {
+            changes.each(|change| {
+                change.before().inspect(|old| contest.withdraw(input, old.key, old.window));
+                change.after().map_or(Ok(()), |total| self.offer(&mut contest, input, total))
+            })?;
+            self.admit(&mut contest, input)?;
+        }
+        self.contest = Some(contest);
+        Ok(())
+    }
+
+    fn offer(&self, Contest { shortlist, .. }: &mut Contest, input: usize, total: Cell<'_>) -> Result<()> {
+        let rank_of = &self.plan.views[self.index].inputs[input].rank_of;
+        if let Some((group, rank)) = self.call(total.key, || rank_of(total, shortlist))? {
+            shortlist.offer(Candidate { group: (group, total.window), rank, source: total.key.to_vec() });
         }
         Ok(())
     }
 
-    fn set(&mut self, input: usize, key: &[u8], window: i64, total: Option<Cell<'_>>) -> Result<()> {
-        let ViewInput { store, rank_of } = &self.plan.views[self.index].inputs[input];
-        let new = total.map(|total| self.call(key, || rank_of(total))).transpose()?.flatten();
-        let Some(ranking) = &mut self.ranking else { return Ok(()) };
-        let weight = |((group, _), (score, item)): &(Group, Rank)| {
-            COPIES * (OVERHEAD + group.len() + score.0.len() + item.len())
-        };
-        let source = (input, (key.to_vec(), window));
-        if let Some(old) = self.ranked.remove(&source) {
-            self.bytes -= weight(&old);
-            ranking.update(old, -1);
+    fn admit(&self, contest: &mut Contest, input: usize) -> Result<()> {
+        contest.admit(input);
+        let source = &self.plan.stores[self.plan.views[self.index].inputs[input].store];
+        if contest.bytes > self.limit { Err(too_large(&source.name)) } else { Ok(()) }
+    }
+
+    /// The leaders of the groups in which they have changed or, if the view was made anew, of all.
+    fn settle(&mut self, known: &BTreeMap<usize, Known>) -> Result<(BTreeMap<Group, Vec<Rank>>, bool)> {
+        let keep = self.plan.views[self.index].keep;
+        loop {
+            let is_new = self.contest.is_none();
+            let mut contest = self.contest.take().map_or_else(|| self.load(known), Ok)?;
+            let leaders = contest.ranking.settle();
+            if leaders.iter().all(|(group, leaders)| contest.shortlist.vouches_for(group, leaders, keep)) {
+                self.contest = Some(contest);
+                return Ok((leaders, is_new));
+            }
+            self.spare = self.spare.saturating_mul(SPARE);
         }
-        if let Some(new) = new.map(|(group, rank)| ((group, window), rank)) {
-            self.bytes += weight(&new);
-            ranking.update(new.clone(), 1);
-            self.ranked.insert(source, new);
-        }
-        if self.bytes > self.limit { Err(too_large(&self.plan.stores[*store].name)) } else { Ok(()) }
     }
 
     /// Runs the user's code. It has no record to fail with, so its failure stops the run.
@@ -126,10 +180,18 @@ impl View {
     }
 
     /// Adds the view's changed cells to `followed`. An empty value deletes.
-    pub(super) fn show(&mut self, past: &Arc<dyn Past>, followed: &mut Followed) -> Result<()> {
-        let Some(ranking) = &mut self.ranking else { return Ok(()) };
+    pub(super) fn show(
+        &mut self,
+        known: &BTreeMap<usize, Known>,
+        past: &Arc<dyn Past>,
+        followed: &mut Followed,
+    ) -> Result<()> {
+        if self.lineages.is_none() {
+            return Ok(());
+        }
+        let (leaders, is_new) = self.settle(known)?;
         let (ViewPlan { store, show, .. }, mut values) = (&self.plan.views[self.index], BTreeMap::new());
-        for (group, ranks) in ranking.settle() {
+        for (group, ranks) in leaders {
             let mut encoded = Vec::new();
             if let Some(shown) = self.call(&group.0, || show(&ranks))?.filter(|_| !ranks.is_empty()) {
                 value::encode(&shown, &mut encoded)?;
@@ -137,7 +199,8 @@ impl View {
             }
             values.insert(group, encoded);
         }
-        if std::mem::take(&mut self.unchecked) {
+        // Its store may hold anything.
+        if is_new {
             values.retain(|_, value| !value.is_empty());
             past.each_page(*store, |stored| {
                 for Cell { key, window, value, .. } in Cells::unpack([&stored])? {
