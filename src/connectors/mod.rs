@@ -6,6 +6,7 @@ mod cassandra;
 pub mod druid;
 mod embedded;
 mod file;
+mod http;
 pub(crate) mod kafka;
 mod outlets;
 pub(crate) mod registry;

@@ -1,14 +1,14 @@
 //! Requests to whichever Overlord leads.
 
 use std::collections::BTreeMap;
-use std::error::Error as _;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use reqwest::header::LOCATION;
-use reqwest::{Certificate, Client, Method, StatusCode, Url};
+use reqwest::{Client, Method, StatusCode, Url};
 use serde_json::Value;
 
+use crate::connectors::http;
 use crate::error::{Error, Result};
 use crate::settings::take_flag;
 
@@ -36,21 +36,11 @@ impl Overlord {
         let login = crate::settings::take_login(options)?;
         let authority = options.remove("tls.ca");
         let scheme = if take_flag(options, "tls")?.unwrap_or(authority.is_some()) { "https" } else { "http" };
-        // Redirects are followed by hand and proxies not at all, since either would see the login.
-        let mut client = Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
-        client = client.connect_timeout(Duration::from_secs(3)).timeout(Duration::from_secs(120));
-        if let Some(path) = authority {
-            let certificates = std::fs::read(path)
-                .ok()
-                .and_then(|pem| Certificate::from_pem_bundle(&pem).ok())
-                .filter(|it| !it.is_empty());
-            client = client.tls_certs_only(certificates.ok_or("`tls.ca` must be the path of a readable PEM file")?);
-        }
+        let client = http::client(authority, Duration::from_secs(120))?;
         let url = |host| {
             Url::parse(&format!("{scheme}://{host}/druid/indexer/v1")).map_err(|error| format!("{host}: {error}"))
         };
-        let (hosts, client) =
-            (hosts.iter().map(url).collect::<Result<_, _>>()?, client.build().map_err(|error| error.to_string())?);
+        let hosts = hosts.iter().map(url).collect::<Result<_, _>>()?;
         Ok(Self { place: place.into(), client, hosts, login, preferred: 0.into() })
     }
 
@@ -102,10 +92,10 @@ impl Overlord {
             if let Some(body) = body {
                 request = request.json(body);
             }
-            let response = request.send().await.map_err(|error| self.explain(&error))?;
+            let response = request.send().await.map_err(|error| http::explain(&self.place, &error))?;
             let (status, leader) =
                 (response.status(), response.headers().get(LOCATION).and_then(|it| url.join(it.to_str().ok()?).ok()));
-            let text = response.text().await.map_err(|error| self.explain(&error))?;
+            let text = response.text().await.map_err(|error| http::explain(&self.place, &error))?;
             let origin = url.origin().ascii_serialization();
             match (status.as_u16(), leader) {
                 (307 | 308, Some(leader)) if leader.scheme() == url.scheme() || leader.scheme() == "https" => {
@@ -136,19 +126,6 @@ impl Overlord {
             }
         }
         Err(Error::unavailable(&self.place, "its Overlords do not agree on a leader"))
-    }
-
-    fn explain(&self, error: &reqwest::Error) -> Error {
-        let cause = std::iter::successors(error.source(), |cause| (*cause).source())
-            .last()
-            .map_or(error.to_string(), ToString::to_string);
-        if cause.contains("certificate verify failed") {
-            return Error::refused(
-                &self.place,
-                "its certificate is not trusted or not for its address; check `tls.ca`",
-            );
-        }
-        Error::unavailable(&self.place, cause)
     }
 }
 

@@ -1,16 +1,16 @@
 //! Requests to a Schema Registry.
 
 use std::collections::HashSet;
-use std::error::Error as _;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Certificate, Client, Url};
+use reqwest::{Client, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::connectors::http;
 use crate::error::{Error, Result};
 use crate::retry;
 use crate::settings::{Options, Remote, take_login};
@@ -67,17 +67,11 @@ impl Registry {
         let wrong = |problem: &str| Error::Usage(format!("{place}: {problem}"));
         let mut options = remote.options.resolve(&Options::default())?;
         let login = take_login(&mut options).map_err(|problem| wrong(&problem))?;
-        // Neither redirects nor proxies are followed, since either would see the login.
-        let mut client = Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
-        client = client.connect_timeout(Duration::from_secs(3)).timeout(Duration::from_secs(10));
-        if let Some(path) = options.remove("tls.ca") {
-            if !remote.hosts.iter().all(|host| host.starts_with("https:")) {
-                return Err(wrong("`tls.ca` needs https://"));
-            }
-            let certificates = std::fs::read(path).ok().and_then(|pem| Certificate::from_pem_bundle(&pem).ok());
-            let unreadable = || wrong("`tls.ca` must be the path of a readable PEM file");
-            client = client.tls_certs_only(certificates.filter(|it| !it.is_empty()).ok_or_else(unreadable)?);
+        let authority = options.remove("tls.ca");
+        if authority.is_some() && !remote.hosts.iter().all(|host| host.starts_with("https:")) {
+            return Err(wrong("`tls.ca` needs https://"));
         }
+        let client = http::client(authority, Duration::from_secs(10)).map_err(|problem| wrong(&problem))?;
         if let Some(unknown) = options.keys().next() {
             return Err(wrong(&format!("there is no option `{unknown}`; there are username, password and tls.ca")));
         }
@@ -86,7 +80,6 @@ impl Registry {
         }
         let url = |host| Url::parse(&format!("{host}/{}", remote.name)).map_err(|error| wrong(&error.to_string()));
         let hosts = remote.hosts.iter().map(url).collect::<Result<_>>()?;
-        let client = client.build().map_err(|error| wrong(&error.to_string()))?;
         Ok(Self { place, client, hosts, login, preferred: 0.into(), has_answered: false.into(), connect_timeout })
     }
 
@@ -174,9 +167,9 @@ impl Registry {
             request = request.basic_auth(username, Some(password));
         }
         let request = request.header(ACCEPT, format!("{MEDIA_TYPE}, application/json"));
-        let response = request.send().await.map_err(|error| self.explain(&error))?;
+        let response = request.send().await.map_err(|error| http::explain(&self.place, &error))?;
         self.has_answered.store(true, Relaxed);
-        let (status, body) = (response.status(), response.bytes().await.map_err(|error| self.explain(&error))?);
+        let (status, body) = (response.status(), response.bytes().await.map_err(|error| http::explain(&self.place, &error))?);
         let stranger = || self.refused(format!("the answer ({status}) is not a registry's; check --schema-registry"));
         match (status.as_u16(), serde_json::from_slice(&body).ok()) {
             (200, _) => serde_json::from_slice(&body).map(Some).map_err(|_| stranger()),
@@ -187,16 +180,6 @@ impl Registry {
                 Err(self.refused(message.chars().take(1000).collect::<String>()))
             }
             _ => Err(stranger()),
-        }
-    }
-
-    fn explain(&self, error: &reqwest::Error) -> Error {
-        let deepest = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-        match deepest.map_or(error.to_string(), ToString::to_string) {
-            cause if cause.contains("certificate verify failed") => {
-                self.refused("its certificate is not trusted or not for its address; check `tls.ca`")
-            }
-            cause => Error::unavailable(&self.place, cause),
         }
     }
 
