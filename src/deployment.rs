@@ -241,7 +241,7 @@ impl Deployment {
     }
 
     pub(crate) async fn head(&self) -> Result<(Database, Head)> {
-        let place = self.settings.place_of_ledger(self.plan.stores.iter().map(|store| store.name.as_str()))?;
+        let place = self.plan.place_of_ledger(&self.settings)?;
         let database = self.databases.open(&place, &self.settings, Access::Existing).await?;
         let head = Head::read(&*database.ledger, Certainty::Acknowledged).await?;
         Ok((database, head.ok_or_else(|| connectors::never_run(&self.settings.deployment, place))?.value))

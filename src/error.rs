@@ -139,3 +139,9 @@ impl Error {
         Self::Worker(cause.to_string())
     }
 }
+
+/// Names for a message.
+pub(crate) fn listed(names: impl IntoIterator<Item: Display>) -> String {
+    let names: Vec<String> = names.into_iter().map(|name| format!("`{name}`")).collect();
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::Stream;
 use parking_lot::Mutex;
 
-use super::View;
+use super::Layers;
 use crate::codec::value::{Summation, ValueType};
 use crate::codec::{Cells, Shape};
 use crate::error::{Error, Result};
@@ -41,9 +41,9 @@ impl Totals {
         Summation { store: &self.name, value: &self.value }
     }
 
-    /// Whether what was read through `view` is whole. Batches are dropped only after a
+    /// Whether what was read through `layers` is whole. Batches are dropped only after a
     /// publication, so it is if nothing has been published since.
-    async fn recheck(&self, view: &View) -> Result<bool> {
+    async fn recheck(&self, layers: &Layers) -> Result<bool> {
         let now = Manifest::current(&*self.place, &self.name, Certainty::Acknowledged).await?.value;
         if now.schema != self.manifest().schema {
             now.schema.check_types(&self.name, &self.key, &self.value)?;
@@ -52,7 +52,7 @@ impl Totals {
         if now.incomplete.is_some() && !(self.fills && now.schema.is_view) {
             return Err(Error::Incomplete(self.name.clone()));
         }
-        let same = View::of(&now) == *view;
+        let same = Layers::of(&now) == *layers;
         *self.manifest.lock() = now.into();
         Ok(same)
     }
@@ -91,11 +91,11 @@ impl Totals {
     }
 
     /// Repeats `read` until it is whole.
-    async fn whole<T, F: Future<Output = Result<T>>>(&self, read: impl Fn(View) -> F) -> Result<T> {
+    async fn whole<T, F: Future<Output = Result<T>>>(&self, read: impl Fn(Layers) -> F) -> Result<T> {
         loop {
-            let view = View::of(&self.manifest());
-            let outcome = read(view.clone()).await;
-            if self.recheck(&view).await? {
+            let layers = Layers::of(&self.manifest());
+            let outcome = read(layers.clone()).await;
+            if self.recheck(&layers).await? {
                 return outcome;
             }
         }
@@ -104,17 +104,17 @@ impl Totals {
     /// The totals of `key` by pane.
     pub(crate) async fn panes(&self, key: &[u8], panes: RangeInclusive<i64>) -> Result<Cells> {
         let panes = &panes;
-        self.whole(|view| async move { view.key(&*self.place, &self.summation(), key, panes.clone()).await }).await
+        self.whole(|layers| async move { layers.key(&*self.place, &self.summation(), key, panes.clone()).await }).await
     }
 
     /// The totals at the keys and panes of `wanted`.
     pub(crate) async fn load(&self, wanted: &Cells) -> Result<Cells> {
-        self.whole(|view| async move { view.load(&*self.place, &self.summation(), wanted).await }).await
+        self.whole(|layers| async move { layers.load(&*self.place, &self.summation(), wanted).await }).await
     }
 
     /// The totals of the next keys, by pane.
     pub(crate) async fn page(&self, after: &Bookmark) -> Result<Page> {
-        self.whole(|view| async move { view.page(&*self.place, &self.summation(), after).await }).await
+        self.whole(|layers| async move { layers.page(&*self.place, &self.summation(), after).await }).await
     }
 
     pub(crate) async fn lineage(&self) -> Result<Option<Lineage>> {

@@ -12,7 +12,7 @@ use super::commit::Committer;
 use super::crew::{Assignment, Control, Crew, Epoch, Job, Order, Pass, Summing, Task};
 use super::cuts::{self, Request, Scheduled};
 use super::following::Following;
-use super::offline::Site;
+use super::site::Site;
 use super::reading::Reading;
 use super::spouts::Spouts;
 use super::tables::Tables;
@@ -23,7 +23,6 @@ use crate::plan::{Purpose, Uncached};
 use crate::register::{Certainty, Versioned};
 use crate::retry;
 use crate::spout::Partition;
-use crate::store::Manifest;
 use crate::time::Time;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
@@ -115,7 +114,7 @@ impl Coordinator<'_> {
         for (index, target) in self.committer.applier.targets.iter().enumerate() {
             let written = retry::forever(|| target.store.written(target.table)).await?;
             let floor = match self.site.plan.stores[index].schema.from_history {
-                true => self.manifest(index).await?.frontier(),
+                true => self.site.manifest(index, Certainty::Acknowledged).await?.frontier(),
                 false => head.stores[&target.name].floor(),
             };
             let uncached = Uncached::online(written.batches.last().copied());
@@ -277,11 +276,6 @@ impl Coordinator<'_> {
         archiver.upload(self.committer.applied(), stop).await
     }
 
-    async fn manifest(&self, store: usize) -> Result<Manifest> {
-        let (place, name) = self.site.store(store);
-        Ok(retry::forever(|| Manifest::current(place, name, Certainty::Acknowledged)).await?.value)
-    }
-
     /// Notices what offline runs publish: file history raises a floor, and new totals outdate a view.
     async fn watch_manifests(&self, control: &Control) -> Result<()> {
         let plan = self.site.plan;
@@ -289,7 +283,7 @@ impl Coordinator<'_> {
         loop {
             for store in (0..plan.stores.len()).filter(|it| plan.stores[*it].schema.from_history || plan.is_viewed(*it))
             {
-                let manifest = self.manifest(store).await?;
+                let manifest = self.site.manifest(store, Certainty::Acknowledged).await?;
                 let (floor, lineage) = (manifest.frontier(), manifest.lineage());
                 if manifest.schema.from_history && floors[store].replace(floor) != Some(floor) {
                     control.raise_floors([(store, floor)]);

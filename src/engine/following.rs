@@ -6,12 +6,12 @@ use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 
 use super::commit::Committer;
-use super::offline::Site;
+use super::site::Site;
 use super::ownership::Ownership;
 use crate::error::{Error, Result};
 use crate::ledger::Outputs;
-use crate::plan::Outside;
 use crate::plan::follow::{Followed, Followers, News};
+use crate::plan::{Idle, Outside};
 use crate::retry;
 use crate::store::Manifest;
 
@@ -70,7 +70,8 @@ impl Site<'_> {
 
     /// Commits an epoch that only brings the views up to date with their sources.
     pub(super) async fn refresh_views(&self, committer: &Committer<'_>) -> Result<()> {
-        let outside = self.outside(None, (0..self.plan.lookups.len()).collect(), Default::default()).await?;
+        let idle = Idle { lookups: (0..self.plan.lookups.len()).collect(), ..Idle::default() };
+        let outside = self.outside(None, idle, Default::default()).await?;
         let (following, epoch) = (Following::start(self, &outside, Vec::new())?, committer.applied() + 1);
         let Followed { cells, filled, .. } = following.step(News { epoch, ..News::default() }).await?;
         let named = cells.into_iter().map(|(view, cells)| (self.plan.stores[view].name.clone(), [cells].into()));

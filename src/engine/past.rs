@@ -1,91 +1,24 @@
-//! Equips a job, above all with the stores and the ledger as operators on other threads read them.
+//! The stores and the ledger, as operators on other threads read them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokio_util::sync::CancellationToken;
-
-use super::cluster;
-use super::crew::{Assignment, Crew, Job, Source, Summing, Task};
-use super::offline::Site;
-use super::tables::Tables;
 use crate::client::Totals;
 use crate::codec::{Cell, Cells};
-use crate::connectors;
 use crate::error::{Error, Result};
 use crate::ledger::{Entry, Ledger};
-use crate::plan::{Outside, Past};
+use crate::plan::Past;
 use crate::retry::{self, Waiter};
 use crate::store::{Bookmark, Lineage, Page, Store, Table};
 
 /// By store.
-type Scratch = BTreeMap<usize, (Arc<dyn Store>, Table)>;
+pub(super) type Scratch = BTreeMap<usize, (Arc<dyn Store>, Table)>;
 
-impl Site<'_> {
-    pub(super) async fn job(&self, task: Task, sources: Vec<Source>, tables: &Tables) -> Result<Job> {
-        let places: Vec<_> = self.stores.places.iter().map(|(_, place)| Arc::clone(place)).collect();
-        let own = |(store, summing): (usize, &Option<Summing>)| {
-            Some((store, (Arc::clone(&places[store]), summing.as_ref()?.table)))
-        };
-        let scratch = task.stores.iter().enumerate().filter(|_| !task.is_online()).filter_map(own).collect();
-        let outside = self.outside(Some(tables), task.unused_lookups(self.plan), scratch).await?;
-        let outside = Outside { idle: task.idle_steps(self.plan), ..outside };
-        Ok(Job { task, plan: self.plan.clone(), outside, sources, places })
-    }
-
-    /// Sets the workers of all processes to `job`.
-    pub(super) async fn start(&self, job: Job, assignments: Vec<Assignment>) -> Result<Crew> {
-        let team = match self.settings.cluster.as_ref().filter(|cluster| cluster.addresses.len() > 1) {
-            Some(all) => {
-                self.metrics.detail.lock().awaits_peers = true;
-                let team = cluster::gather(self.settings, all, self.head().await?.ledger, &job, &assignments).await?;
-                self.metrics.detail.lock().awaits_peers = false;
-                Some(team)
-            }
-            None => None,
-        };
-        Crew::start(job, self.settings, team).inspect(|crew| crew.deal(assignments))
-    }
-
-    /// In an offline run, joins keep their events in `scratch` tables.
-    pub(super) async fn outside(
-        &self,
-        tables: Option<&Tables>,
-        unused: Vec<usize>,
-        scratch: Scratch,
-    ) -> Result<Outside> {
-        let (plan, waiter, mut totals) = (self.plan, Waiter::new(CancellationToken::new()), BTreeMap::new());
-        let used: Vec<usize> = (0..plan.lookups.len()).filter(|lookup| !unused.contains(lookup)).collect();
-        let followed = (0..plan.stores.len()).filter(|it| plan.is_followed(*it) || plan.stores[*it].schema.is_view);
-        for index in followed.chain(plan.looked_up(&used)).collect::<Vec<_>>() {
-            let (store, place) = (&plan.stores[index], &self.stores.places[index].1);
-            let open = || Totals::open(Arc::clone(place), &store.name, store.schema.key.clone(), store.value.clone());
-            match retry::forever(open).await {
-                // An offline run may have a store that no run has created yet.
-                Err(Error::NotFound(_)) => {}
-                opened => {
-                    let mut opened = opened?;
-                    opened.fills = true;
-                    totals.insert(index, Arc::new(opened));
-                }
-            }
-        }
-        Ok(Outside {
-            schemas: connectors::open_registry(self.settings, &waiter)?,
-            tables: tables.map(|tables| tables.rows.clone()).unwrap_or_default(),
-            past: Arc::new(Applied { waiter: waiter.clone(), ledger: Arc::clone(self.ledger()), totals, scratch }),
-            waiter,
-            unused,
-            idle: Vec::new(),
-        })
-    }
-}
-
-struct Applied {
-    waiter: Waiter,
-    ledger: Arc<dyn Ledger>,
-    totals: BTreeMap<usize, Arc<Totals>>,
-    scratch: Scratch,
+pub(super) struct Applied {
+    pub waiter: Waiter,
+    pub ledger: Arc<dyn Ledger>,
+    pub totals: BTreeMap<usize, Arc<Totals>>,
+    pub scratch: Scratch,
 }
 
 impl Applied {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::crew::{Reach, Source};
-use super::offline::Site;
+use super::site::Site;
 use super::retried;
 use crate::codec::Framing;
 use crate::connectors;

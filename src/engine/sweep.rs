@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::BoxFuture;
 
-use super::offline::Site;
+use super::site::Site;
 use crate::connectors::{Access, Databases};
 use crate::error::{Error, Result};
 use crate::ledger::{Boundary, Forgotten, Letters};
@@ -27,8 +27,7 @@ impl Site<'_> {
         let mut before = Batcher::hours(1).span_of(Batcher::hours(1).batch_of(head.settled_watermark())).start;
         for (index, store) in self.plan.stores.iter().enumerate() {
             if !store.schema.from_history && store.schema.batcher != Batcher::unit() {
-                let (place, name) = self.store(index);
-                let manifest = retry::forever(|| Manifest::current(place, name, Certainty::Acknowledged)).await?.value;
+                let manifest = self.manifest(index, Certainty::Acknowledged).await?;
                 before = before.min(store.schema.batcher.start_of(manifest.frontier().0));
             }
         }

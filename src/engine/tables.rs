@@ -33,12 +33,12 @@ pub(super) struct Tables {
 }
 
 impl Tables {
-    /// Loads all but the `unused` tables up to their present ends.
-    pub(super) async fn load(plan: &Plan, settings: &Settings, unused: &[usize], follow: bool) -> Result<Self> {
+    /// Loads all but the `idle` tables up to their present ends.
+    pub(super) async fn load(plan: &Plan, settings: &Settings, idle: &[usize], follow: bool) -> Result<Self> {
         let (ended, (failed, failures)) = (CancellationToken::new(), mpsc::unbounded_channel());
         let mut tables =
             Self { rows: BTreeMap::new(), failures: failures.into(), _following: ended.clone().drop_guard() };
-        for (index, lookup) in plan.lookups.iter().enumerate().filter(|(index, _)| !unused.contains(index)) {
+        for (index, lookup) in plan.lookups.iter().enumerate().filter(|(index, _)| !idle.contains(index)) {
             let Source::Table { framing, .. } = lookup.source else { continue };
             let place = spouts::place_of("table", &lookup.name, plan.tables(), &settings.tables)?;
             let spout = spouts::connect(place, settings, framing, true).await?;

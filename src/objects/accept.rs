@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::definition::{Definition, ID, TTL, listed};
+use super::definition::{Definition, ID, TTL};
 use super::field::{Decimal, FieldType, integer};
 use super::{Fields, Id, Keyspace};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::time::Time;
 use crate::wide::NEVER;
 

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::definition::{Definition, KeyspaceFile, listed};
+use super::definition::{Definition, KeyspaceFile};
 use super::layout::{CATALOG, Series, Sharding};
 use super::record::Record;
 use super::storage::Address;
 use super::{Fields, Objects};
 use crate::codec::stored;
 use crate::connectors::wide::never_built;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::retry;
 use crate::wide::{NEVER, Swap};
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::field::FieldType;
 use super::layout::Sharding;
 use crate::connectors::wide::{Replicas, Wishes};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::settings::{Place, read_text};
 
 pub(super) const ID: &str = "id";
@@ -248,10 +248,4 @@ impl IndexDefinition {
 fn repeated<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> Option<T> {
     let mut seen = BTreeSet::new();
     items.into_iter().find(|item| !seen.insert(item.clone()))
-}
-
-/// Names for a message.
-pub(super) fn listed(names: impl IntoIterator<Item: std::fmt::Display>) -> String {
-    let names: Vec<String> = names.into_iter().map(|name| format!("`{name}`")).collect();
-    if names.is_empty() { "none".into() } else { names.join(", ") }
 }

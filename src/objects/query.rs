@@ -12,13 +12,13 @@ use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::{Index, Kind};
-use super::definition::{ID, listed};
+use super::definition::ID;
 use super::id::all_keys;
 use super::layout::Series;
 use super::{Fields, Id};
 use crate::codec::stored::FORMAT;
 use crate::codec::successor;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::time::Time;
 
 /// The order of objects' ids, and so of their times.

@@ -20,7 +20,7 @@ mod table;
 pub(crate) use cache::{Cache, Uncached};
 pub(crate) use context::{Context, Push, Rejection, panic_message};
 pub(crate) use outlet::{BeamPlan, Binding, OpenBeam, Outbox, Outlet, check_size};
-pub(crate) use outside::{Outside, Past};
+pub(crate) use outside::{Idle, Outside, Past};
 pub(crate) use partial::{PartialSums, Purpose};
 pub(crate) use pipeline::{Feed, Pipeline, Wiring};
 pub use reference::Reference;
@@ -35,8 +35,8 @@ use std::sync::Arc;
 use self::follow::{AnnouncerPlan, ViewPlan};
 use self::lookup::LookupPlan;
 use crate::codec::Framing;
-use crate::error::{Error, Result};
-use crate::settings::Place;
+use crate::error::{Error, Result, listed};
+use crate::settings::{Place, Settings};
 
 /// A topology that has been built and checked, ready to run on any number of workers.
 ///
@@ -108,9 +108,13 @@ impl Plan {
         find("table", name, self.tables())
     }
 
-    /// Whether a lookup reads a store, other than the `unused` ones.
-    pub(crate) fn reads_stores(&self, unused: &[usize]) -> bool {
-        self.lookups.iter().enumerate().any(|(index, lookup)| lookup.is_store() && !unused.contains(&index))
+    pub(crate) fn place_of_ledger(&self, settings: &Settings) -> Result<Place> {
+        settings.place_of_ledger(self.stores.iter().map(|store| store.name.as_str()))
+    }
+
+    /// Whether a lookup that is not idle reads a store.
+    pub(crate) fn reads_stores(&self, idle: &Idle) -> bool {
+        self.lookups.iter().enumerate().any(|(index, lookup)| lookup.is_store() && !idle.lookups.contains(&index))
     }
 
     /// The stores that `lookups` read.
@@ -154,13 +158,8 @@ impl Plan {
 }
 
 fn find<'n>(kind: &str, name: &str, names: impl Iterator<Item = &'n str> + Clone) -> Result<usize> {
-    names.clone().position(|known| known == name).ok_or_else(|| {
-        let known = names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
-        Error::Usage(format!(
-            "the topology has no {kind} `{name}`; it has {}",
-            if known.is_empty() { "none" } else { &known }
-        ))
-    })
+    let unknown = || Error::Usage(format!("the topology has no {kind} `{name}`; it has {}", listed(names.clone())));
+    names.clone().position(|known| known == name).ok_or_else(unknown)
 }
 
 impl fmt::Debug for Plan {

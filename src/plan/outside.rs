@@ -17,10 +17,15 @@ pub(crate) struct Outside {
     /// The rows of each lookup table, by its place among the plan's lookups.
     pub tables: BTreeMap<usize, Arc<dyn Any + Send + Sync>>,
     pub past: Arc<dyn Past>,
-    /// The lookups that lead to nothing that this run makes. Events go no further than these.
-    pub unused: Vec<usize>,
-    /// The steps that lead to nothing that this run makes.
-    pub idle: Vec<usize>,
+    pub idle: Idle,
+}
+
+/// The part of a plan that leads to nothing that this run makes.
+#[derive(Clone, Default)]
+pub(crate) struct Idle {
+    pub steps: Vec<usize>,
+    /// The lookups that are not even opened. Events go no further than these.
+    pub lookups: Vec<usize>,
 }
 
 /// What earlier epochs have left. Its methods block, and totals come by pane, sorted.

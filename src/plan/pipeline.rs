@@ -74,7 +74,7 @@ impl Pipeline {
             announcers: plan.announcers.iter().map(|announcer| (announcer.instantiate)(&wiring)).collect(),
             context: Context::new(),
             counts: vec![0; plan.counters.len()],
-            combines_each: plan.reads_stores(&outside.unused),
+            combines_each: plan.reads_stores(&outside.idle),
             replaying: false,
             wiring,
         }

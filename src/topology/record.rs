@@ -25,7 +25,7 @@ impl<'a> Metadata<'a> {
 
     /// The value of the last header called `name`.
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
-        self.headers().into_iter().rfind(|(found, _)| *found == name.as_bytes())?.1
+        self.envelope.header(name.as_bytes())
     }
 
     /// The record's offset in its partition or file.
@@ -61,7 +61,7 @@ impl<'a, T: 'a> Stream<'a, T> {
     ) -> Stream<'a, U> {
         let step = self.draft.borrow().steps.len();
         self.then_each(name, move |wiring, mut next| {
-            let is_idle = wiring.outside.idle.contains(&step);
+            let is_idle = wiring.outside.idle.steps.contains(&step);
             Box::new(move |context, event| {
                 if is_idle && context.time == Time::UNKNOWN {
                     return Ok(());

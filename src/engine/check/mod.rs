@@ -42,7 +42,7 @@ pub(crate) fn check<'a>(
     databases: &'a Databases,
 ) -> BoxFuture<'a, Result<Check>> {
     Box::pin(async move {
-        let place = settings.place_of_ledger(plan.stores.iter().map(|store| store.name.as_str()))?;
+        let place = plan.place_of_ledger(settings)?;
         let ledger =
             if_found(databases.open(&place, settings, Access::Existing).await)?.map(|database| database.ledger);
         let head = read_head(ledger.as_deref()).await?;

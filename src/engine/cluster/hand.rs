@@ -13,7 +13,7 @@ use super::door::{Door, Purpose};
 use super::{Brief, Command, Message, Team, lost, wire};
 use crate::connectors::{Access, Databases};
 use crate::engine::crew::{Crew, Job, Reach, Source};
-use crate::engine::offline::Site;
+use crate::engine::site::Site;
 use crate::engine::tables::Tables;
 use crate::engine::{archiver, spouts};
 use crate::error::{Error, Result};

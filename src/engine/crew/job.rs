@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::plan::graph::{self, Role, Step};
-use crate::plan::{Outside, Plan, Purpose, Uncached};
+use crate::plan::{Idle, Outside, Plan, Purpose, Uncached};
 use crate::spout::Reader;
 use crate::store::{Store, Table};
 use crate::time::Batcher;
@@ -41,17 +41,8 @@ pub(in crate::engine) struct Task {
 }
 
 impl Task {
-    /// The lookups that lead to nothing that an offline pass makes.
-    pub(in crate::engine) fn unused_lookups(&self, plan: &Plan) -> Vec<usize> {
-        let summed = plan.stores.iter().zip(&self.stores).filter(|(_, summing)| summing.is_some());
-        let written = plan.beams.iter().zip(&self.beams).filter(|(_, active)| **active);
-        let used: Vec<&usize> =
-            summed.flat_map(|(store, _)| &store.lookups).chain(written.flat_map(|(beam, _)| &beam.lookups)).collect();
-        (0..plan.lookups.len()).filter(|lookup| !self.is_online() && !used.contains(&lookup)).collect()
-    }
-
-    /// The steps that lead to nothing that this task makes.
-    pub(in crate::engine) fn idle_steps(&self, plan: &Plan) -> Vec<usize> {
+    /// An online run opens every lookup, since any may fail a record or lead to a counter.
+    pub(in crate::engine) fn idle(&self, plan: &Plan) -> Idle {
         let is_made = |step: &Step| match step.role {
             Role::Store => plan.store(&step.name).is_ok_and(|store| self.stores[store].is_some()),
             Role::Beam => plan.beam(&step.name).is_ok_and(|beam| self.beams[beam]),
@@ -59,7 +50,11 @@ impl Task {
         };
         let steps = 0..plan.steps.len();
         let busy = graph::leading_to(&plan.steps, steps.clone().filter(|step| is_made(&plan.steps[*step])).collect());
-        steps.filter(|step| !busy.contains(step)).collect()
+        let is_used = |lookup| self.is_online() || busy.iter().any(|step| plan.steps[*step].lookup == Some(lookup));
+        Idle {
+            steps: steps.filter(|step| !busy.contains(step)).collect(),
+            lookups: (0..plan.lookups.len()).filter(|lookup| !is_used(*lookup)).collect(),
+        }
     }
 
     pub(in crate::engine) fn is_online(&self) -> bool {

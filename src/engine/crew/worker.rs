@@ -79,7 +79,7 @@ fn read(
 ) -> Result<()> {
     let control = &shared.control;
     let (mut opened, mut finished, mut last_to_finish) = (Instant::now(), false, false);
-    let (mut stopping, reads_stores) = (false, shared.job.plan.reads_stores(&shared.job.outside.unused));
+    let (mut stopping, reads_stores) = (false, shared.job.plan.reads_stores(&shared.job.outside.idle));
     while !control.aborted.is_cancelled() {
         let epoch = *input.time();
         control.take_assignments(worker.index()).into_iter().try_for_each(|assignment| intake.assign(assignment))?;

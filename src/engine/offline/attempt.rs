@@ -10,6 +10,7 @@ use crate::codec::Cells;
 use crate::error::{Error, Result};
 use crate::ledger::{DeadLetter, LetterId, Letters};
 use crate::plan::StorePlan;
+use crate::register::Certainty;
 use crate::retry;
 use crate::store::{self, Manifest, Snapshot, Store, Table};
 use crate::time::{BatchId, Time};
@@ -249,7 +250,7 @@ pub(super) async fn settle(site: &Site<'_>, store: usize, manifest: Manifest) ->
     let manifest = &manifest;
     // Each deletion rests on the publication, or on the copy, still being there.
     retry::together(|again| async move {
-        settle_once(site, store, if again { site.manifest(store).await? } else { manifest.clone() }).await
+        settle_once(site, store, if again { site.manifest(store, Certainty::Settled).await? } else { manifest.clone() }).await
     })
     .await
 }

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::attempt::Attempt;
 use super::{Change, Changes, fold};
-use crate::client::View;
+use crate::client::Layers;
 use crate::codec::Cells;
 use crate::error::{Error, Result};
 use crate::retry;
@@ -17,13 +17,13 @@ use crate::store::Bookmark;
 const EXAMPLES: usize = 10;
 
 /// The totals that `attempt` has written, and no others.
-fn made_by(attempt: &Attempt<'_>) -> View {
-    View { online: None, base: Some(attempt.table), overlay: None, horizon: attempt.range.manifest.horizon() }
+fn made_by(attempt: &Attempt<'_>) -> Layers {
+    Layers { online: None, base: Some(attempt.table), overlay: None, horizon: attempt.range.manifest.horizon() }
 }
 
 pub(super) async fn changes(attempt: &Attempt<'_>) -> Result<Changes> {
     let (plan, manifest) = (attempt.plan(), &attempt.range.manifest);
-    let old = View { online: Some((manifest.online, manifest.frontier()..attempt.range.to)), ..View::of(manifest) };
+    let old = Layers { online: Some((manifest.online, manifest.frontier()..attempt.range.to)), ..Layers::of(manifest) };
     let new = made_by(attempt);
     let json = |text: String| RawValue::from_string(text).map_err(Error::worker);
     let (mut changes, mut next, summation) = (Changes::default(), Some(Bookmark::default()), plan.summation());

@@ -13,13 +13,14 @@ use super::attempt::{self, Attempt, Mode};
 use super::range::Range;
 use super::site::Chore;
 use super::{Site, YIELD_FOR};
-use crate::client::View;
+use crate::client::Layers;
 use crate::codec::Cells;
 use crate::connectors::{Access, Databases};
 use crate::error::{Error, Result};
 use crate::ledger::{Forgotten, Head};
 use crate::metrics::Metrics;
 use crate::plan::{Kind, Plan, StorePlan};
+use crate::register::Certainty;
 use crate::retry;
 use crate::settings::Settings;
 use crate::store::{Bookmark, Manifest};
@@ -162,7 +163,7 @@ impl Site<'_> {
         if plan.retain.is_none() {
             return Ok(());
         }
-        let Some(horizon) = overdue_horizon(plan, &self.head().await?, &self.manifest(store).await?) else {
+        let Some(horizon) = overdue_horizon(plan, &self.head().await?, &self.manifest(store, Certainty::Settled).await?) else {
             return Ok(());
         };
         let (manifest, head) = (self.settled_manifest(store, false).await?, self.applied_head().await?);
@@ -184,12 +185,12 @@ impl Site<'_> {
 /// many totals the keys had, unless another attempt was published first.
 async fn rewrite(site: &Site<'_>, range: Range, keys: &BTreeSet<Vec<u8>>, horizon: i64) -> Result<Option<u64>> {
     let (manifest, horizon) = (&range.manifest, horizon.max(range.manifest.horizon()));
-    let view = View { online: Some((manifest.online, range.from..range.to)), horizon, ..View::of(manifest) };
+    let layers = Layers { online: Some((manifest.online, range.from..range.to)), horizon, ..Layers::of(manifest) };
     let Some(attempt) = Attempt::begin(site, range, Mode::Rewrite { horizon }).await? else { return Ok(None) };
     let copy = async {
         let (mut next, summation, mut erased) = (Some(Bookmark::default()), attempt.plan().summation(), 0);
         while let Some(after) = next {
-            let page = retry::forever(|| view.page(attempt.place(), &summation, &after)).await?;
+            let page = retry::forever(|| layers.page(attempt.place(), &summation, &after)).await?;
             let (gone, kept): (Vec<_>, Vec<_>) =
                 Cells::unpack([&page.cells])?.into_iter().partition(|it| keys.contains(it.key));
             erased += gone.len() as u64;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::attempt::Attempt;
 use super::range::Range;
 use super::{Method, Offline, Site};
-use crate::client::View;
+use crate::client::Layers;
 use crate::codec::{Cell, Cells, value};
 use crate::error::Result;
 use crate::plan::Kind;
@@ -26,11 +26,11 @@ pub(super) async fn each_folded<F: Future<Output = Result<()>>>(
     mut each: impl FnMut(Cells) -> F,
 ) -> Result<()> {
     let (Range { manifest, from, to, .. }, plan, place) = (&attempt.range, attempt.plan(), attempt.place());
-    let view =
-        View { online: Some((manifest.online, *from..*to)), base: None, overlay: None, horizon: manifest.horizon() };
+    let layers =
+        Layers { online: Some((manifest.online, *from..*to)), base: None, overlay: None, horizon: manifest.horizon() };
     let (mut next, summation) = (Some(Bookmark::default()), plan.summation());
     while let Some(after) = next {
-        let page = retry::forever(|| view.page(place, &summation, &after)).await?;
+        let page = retry::forever(|| layers.page(place, &summation, &after)).await?;
         let mut totals = page.cells;
         if let Some(snapshot) = &attempt.inherited {
             let known = Cells::unpack([&totals])?.into_iter().filter(|total| total.window <= snapshot.last_window);

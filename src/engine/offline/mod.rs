@@ -8,12 +8,12 @@ mod compare;
 mod erase;
 mod fold;
 mod history;
+mod prepare;
 mod range;
 mod recompute;
 mod reingest;
 mod replay;
 mod request;
-mod site;
 
 pub(crate) use erase::forget;
 pub(super) use erase::overdue_horizon;
@@ -21,14 +21,14 @@ pub use erase::{Erased, Remains};
 pub use reingest::Replaced;
 pub(crate) use reingest::replace_beam;
 pub use request::{Change, Changes, Covered, Method, Offline};
-pub(super) use site::Site;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use self::attempt::{Attempt, Mode};
+use self::prepare::Chore;
 use self::range::Range;
-use self::site::Chore;
+use super::site::Site;
 use crate::connectors::Databases;
 use crate::error::{Error, Result};
 use crate::ledger::Head;

@@ -101,7 +101,7 @@ pub(super) async fn pass<F: Future<Output = Result<()>>>(
     summed.try_for_each(|(store, _)| store.check_order(assignments.len(), "use --fold"))?;
     let (workers, epoch) = (site.settings.workers.get(), site.settings.epoch);
     let task = Task { stores, beams, last_epoch: 0, bounded: true, pass, workers, epoch };
-    let tables = Tables::load(plan, site.settings, &task.unused_lookups(plan), false).await?;
+    let tables = Tables::load(plan, site.settings, &task.idle(plan).lookups, false).await?;
     let job = site.job(task, sources, &tables).await?;
     let mut offsets: Vec<u64> = assignments.iter().map(|it| it.partition.offset).collect();
     let left = |it: &Assignment| it.until.filter(|until| *until != u64::MAX).map(|until| until - it.partition.offset);

@@ -67,7 +67,7 @@ pub(crate) enum Finder<W> {
     Table(TableReader<W>),
     Service(RefCell<Cache<W>>),
     Store(Stored<W>),
-    Unused,
+    Idle,
 }
 
 impl<W: 'static> Finder<W> {
@@ -89,7 +89,7 @@ impl<W: 'static> Finder<W> {
             Self::Table(table) => return then(context, table.rows().get(key)),
             Self::Service(cache) => cache.borrow_mut().get(context, key)?,
             Self::Store(stored) => stored.get(context, key)?.map(|total| total.map(Rc::new)),
-            Self::Unused => None,
+            Self::Idle => None,
         };
         let Some(found) = found else { return Ok(()) };
         context.found.extend(found.clone().map(|value| value as _));
@@ -102,7 +102,7 @@ impl<W> Upkeep for Finder<W> {
         match self {
             Self::Service(cache) => cache.borrow_mut().fetch(),
             Self::Store(stored) => stored.cache.borrow_mut().fetch(),
-            Self::Table(_) | Self::Unused => Ok(false),
+            Self::Table(_) | Self::Idle => Ok(false),
         }
     }
 
@@ -111,7 +111,7 @@ impl<W> Upkeep for Finder<W> {
             Self::Table(table) => table.release(),
             Self::Service(cache) => cache.borrow_mut().age(false),
             Self::Store(stored) => stored.cache.borrow_mut().age(new_epoch),
-            Self::Unused => {}
+            Self::Idle => {}
         }
     }
 }
@@ -123,8 +123,8 @@ impl<'a> LookupPlan<'a> {
         finder: impl Fn(&Plan, &Wiring, usize) -> Option<Finder<W>> + Send + Sync + 'static,
     ) -> Self {
         let instantiate = move |plan: &Plan, wiring: &Wiring, index: usize| {
-            let used = !wiring.outside.unused.contains(&index);
-            used.then(|| finder(plan, wiring, index)).flatten().unwrap_or(Finder::Unused).shared()
+            let used = !wiring.outside.idle.lookups.contains(&index);
+            used.then(|| finder(plan, wiring, index)).flatten().unwrap_or(Finder::Idle).shared()
         };
         Self { name: name.into(), source, instantiate: Box::new(instantiate) }
     }

@@ -1,34 +1,18 @@
-//! A deployment's ledger and stores, as an offline run uses them.
+//! Brings a deployment to where an offline run can begin, as its owner if need be.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
 
 use super::{Method, Offline, attempt};
-use crate::connectors::{self, Access, Database, Databases};
 use crate::engine::apply::{Applier, Target};
 use crate::engine::commit::Committer;
 use crate::engine::cuts::{self, Request};
-use crate::engine::ownership::Ownership;
-use crate::engine::stores::Stores;
+use crate::engine::site::Site;
 use crate::error::{Error, Result};
-use crate::ledger::{Head, Ledger, Outputs};
-use crate::metrics::Metrics;
-use crate::plan::Plan;
+use crate::ledger::{Head, Outputs};
 use crate::register::Certainty;
 use crate::retry;
-use crate::settings::{Place, Settings};
+use crate::settings::Place;
 use crate::store::{Manifest, Store};
-
-pub(in crate::engine) struct Site<'s> {
-    pub plan: &'s Plan,
-    pub settings: &'s Settings,
-    pub metrics: &'s Metrics,
-    pub stores: Stores,
-    /// The hour before which this run has swept the boundaries.
-    pub swept_hour: AtomicI64,
-    ledger_place: Place,
-    database: Database,
-}
 
 /// What an offline run does as owner.
 pub(super) enum Chore<'c> {
@@ -36,44 +20,7 @@ pub(super) enum Chore<'c> {
     RefreshViews,
 }
 
-impl<'s> Site<'s> {
-    /// Opens the places, and refuses a plan that does not fit what is deployed there.
-    pub(in crate::engine) async fn open(
-        plan: &'s Plan,
-        settings: &'s Settings,
-        metrics: &'s Metrics,
-        databases: &Databases,
-        access: Access,
-    ) -> Result<Self> {
-        let ledger_place = settings.place_of_ledger(plan.stores.iter().map(|store| store.name.as_str()))?;
-        let database = databases.open(&ledger_place, settings, access).await?;
-        let stores = Stores::open(plan, settings, databases, &ledger_place, access).await?;
-        stores.check(plan, &*database.ledger).await?;
-        Ok(Self { plan, settings, metrics, stores, swept_hour: i64::MIN.into(), ledger_place, database })
-    }
-
-    pub(in crate::engine) fn ledger(&self) -> &Arc<dyn Ledger> {
-        &self.database.ledger
-    }
-
-    pub(in crate::engine) fn store(&self, store: usize) -> (&dyn Store, &str) {
-        (&*self.stores.places[store].1, &self.plan.stores[store].name)
-    }
-
-    /// Takes the deployment over. If it has an owner, this stands by or else returns `None`.
-    pub(in crate::engine) async fn claim(&self, stand_by: bool, has_beams: bool) -> Result<Option<Ownership>> {
-        let transactional = self.database.transactional.clone().filter(|_| self.stores.all_with_ledger && !has_beams);
-        Ownership::claim(Arc::clone(self.ledger()), transactional, stand_by).await
-    }
-
-    pub(in crate::engine) async fn find_head(&self) -> Result<Option<Head>> {
-        Ok(retry::forever(|| Head::read(&**self.ledger(), Certainty::Acknowledged)).await?.map(|head| head.value))
-    }
-
-    pub(in crate::engine) async fn head(&self) -> Result<Head> {
-        self.find_head().await?.ok_or_else(|| connectors::never_run(&self.settings.deployment, &self.ledger_place))
-    }
-
+impl Site<'_> {
     /// Creates new stores and, for a rebuild, has the open batches closed so that it covers them
     /// too. Returns whether a dry run should act as if they had been.
     pub(super) async fn prepare(&self, request: &Offline, stores: &[usize]) -> Result<bool> {
@@ -108,7 +55,7 @@ impl<'s> Site<'s> {
     pub(super) async fn close_batches(&self, stores: &[usize]) -> Result<()> {
         let mut request = Request::default();
         for &store in stores {
-            request.0.push((self.store(store).1.into(), self.manifest(store).await?.frontier()));
+            request.0.push((self.store(store).1.into(), self.manifest(store, Certainty::Settled).await?.frontier()));
         }
         let cut = |head: &mut Head| {
             for (&store, (name, published)) in stores.iter().zip(&request.0) {
@@ -165,14 +112,9 @@ impl<'s> Site<'s> {
         Ok(head)
     }
 
-    pub(super) async fn manifest(&self, store: usize) -> Result<Manifest> {
-        let (place, name) = self.store(store);
-        Ok(retry::forever(|| Manifest::current(place, name, Certainty::Settled)).await?.value)
-    }
-
     /// The manifest, once whatever the last publication left undone has been done.
     pub(super) async fn settled_manifest(&self, store: usize, untouched: bool) -> Result<Manifest> {
-        let (manifest, code) = (self.manifest(store).await?, &self.plan.stores[store].schema);
+        let (manifest, code) = (self.manifest(store, Certainty::Settled).await?, &self.plan.stores[store].schema);
         if (&manifest.schema.value, &manifest.schema.batcher) != (&code.value, &code.batcher) {
             let name = self.store(store).1;
             return Err(Error::Mismatch(format!(

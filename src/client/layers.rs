@@ -12,7 +12,7 @@ use crate::time::{BatchId, Frontier};
 
 /// It returns totals, sorted by key and window, whose batch is 0.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct View {
+pub(crate) struct Layers {
     /// The online cells, and which of their batches count.
     pub online: Option<(Table, Range<Frontier>)>,
     pub base: Option<Table>,
@@ -22,7 +22,7 @@ pub(crate) struct View {
     pub horizon: i64,
 }
 
-impl View {
+impl Layers {
     pub(crate) fn of(manifest: &Manifest) -> Self {
         let (online, snapshot) =
             (Some((manifest.online, manifest.frontier()..Frontier::END)), manifest.snapshot.as_ref());
