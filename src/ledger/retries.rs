@@ -52,8 +52,17 @@ impl Retries {
         if found.decided.is_none() {
             return Ok(found);
         }
-        Box::pin(Self::settle(ledger, Settlement::Discard, &[])).await?;
-        Ok(Self::read(ledger, Certainty::Acknowledged).await?.value)
+        Ok(Box::pin(Self::finish(ledger)).await?.value)
+    }
+
+    /// Carries out whatever has been decided, by anyone, and returns the register as it is then.
+    async fn finish(ledger: &dyn Ledger) -> Result<Versioned<Self>> {
+        loop {
+            let mut found = Self::read(ledger, Certainty::Settled).await?;
+            let Some((settlement, letters)) = found.value.decided.take() else { return Ok(found) };
+            found.value.carry_out(ledger, settlement, &letters).await?;
+            register::swap_surely(ledger, REGISTER, found.version, &stored::encode(&found.value)?).await?;
+        }
     }
 
     /// The first few records of a spout's internal partition from `offset` on.
@@ -65,29 +74,17 @@ impl Retries {
 
     /// Settles those of `letters` that nobody else has, and returns how many they are.
     pub(crate) async fn settle(ledger: &dyn Ledger, settlement: Settlement, letters: &[LetterId]) -> Result<u64> {
-        let mut settled = None;
         loop {
-            let Versioned { version, value: mut next } = Self::read(ledger, Certainty::Settled).await?;
-            let mut deciding = None;
-            match (next.decided.take(), settled) {
-                (Some((settlement, letters)), _) => next.carry_out(ledger, settlement, &letters).await?,
-                (None, Some(count)) => return Ok(count),
-                (None, None) => {
-                    let open =
-                        async |id: LetterId| Ok((!retry::forever(|| id.is_settled(ledger)).await?).then_some(id));
-                    let mut open: Vec<LetterId> = retry::concurrently(letters.iter().copied().map(open).collect())
-                        .await?
-                        .into_iter()
-                        .flatten()
-                        .collect();
-                    open.sort_unstable();
-                    open.dedup();
-                    (deciding, next.decider) = (Some(open.len() as u64), crate::fresh_id());
-                    next.decided = Some((settlement, open));
-                }
-            }
+            let Versioned { version, value: mut next } = Self::finish(ledger).await?;
+            let open = async |id: LetterId| Ok((!retry::forever(|| id.is_settled(ledger)).await?).then_some(id));
+            let mut open: Vec<LetterId> =
+                retry::concurrently(letters.iter().copied().map(open).collect()).await?.into_iter().flatten().collect();
+            open.sort_unstable();
+            open.dedup();
+            let count = open.len() as u64;
+            (next.decided, next.decider) = (Some((settlement, open)), crate::fresh_id());
             if register::swap_surely(ledger, REGISTER, version, &stored::encode(&next)?).await? {
-                settled = settled.or(deciding);
+                return Self::finish(ledger).await.map(|_| count);
             }
         }
     }
