@@ -11,18 +11,16 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use crate::client::{self, Freshness, Status, Totals};
+use crate::client::{self, Freshness, Totals};
 use crate::codec::Cells;
 use crate::connectors::{self, Access, Database, Databases};
 use crate::engine::{self, Covered, Offline, Replaced};
 use crate::error::{Error, Result};
-use crate::ledger::{DeadLetter, Head, Letters, Position};
+use crate::ledger::{DeadLetter, Head, Letters};
 use crate::metrics::Metrics;
 use crate::plan::{Plan, Row, StorePlan};
 use crate::register::Certainty;
-use crate::retry;
 use crate::settings::Settings;
-use crate::spout::Start;
 use crate::store::{Manifest, Store};
 use crate::time::Time;
 
@@ -194,46 +192,6 @@ impl Deployment {
             shelves.extend(snapshot.into_iter().flat_map(|snapshot| snapshot.letters).map(Letters::Offline));
         }
         Ok(stream::iter(shelves).flat_map(move |shelf| shelf.read(Arc::clone(&database.ledger), 0)))
-    }
-
-    /// Positions, lag, owner and stores. Lag is measured now for a spout that is bound, and is
-    /// otherwise as the last run saw it.
-    ///
-    /// # Errors
-    /// If the ledger, a store or a bound spout cannot be read.
-    pub async fn status(&self) -> Result<Status> {
-        let (database, mut head) = self.head().await?;
-        for name in self.plan.spouts.iter().map(|spout| &spout.name) {
-            let Some(place) = self.settings.spouts.get(name) else { continue };
-            let (spout, known) = (
-                connectors::open_spout(place, &self.settings, self.plan.spouts[self.plan.spout(name)?].framing, true)?,
-                head.partitions_of(name),
-            );
-            for now in retry::blocking(move || spout.survey(&known, Start::Earliest)).await? {
-                match head.positions.iter_mut().find(|at| at.spout == *name && at.partition.is(&now)) {
-                    Some(at) => at.partition.end = now.end,
-                    None => head.positions.push(Position::new(name, now)),
-                }
-            }
-        }
-        let mut stores = Vec::new();
-        for name in self.plan.stores.iter().map(|store| store.name.as_str()) {
-            stores.push((name, self.open_store(name).await?));
-        }
-        let mut status = client::status(&self.settings.deployment, head, stores).await?;
-        for beam in self.plan.beams.iter() {
-            let binding = engine::binding(&self.plan, beam, &self.settings, &database.ledger)?;
-            if let Some(fields) =
-                status.beams.get_mut(&beam.name).filter(|_| binding.place.is_some() || !beam.outlet.needs_place())
-            {
-                // The rest is worth showing most of all when a beam's server is down.
-                let own = beam.open(&binding)?.status().await;
-                fields.extend(
-                    own.unwrap_or_else(|error| [("error".into(), error.to_string().into())].into_iter().collect()),
-                );
-            }
-        }
-        Ok(status)
     }
 
     async fn open_store(&self, name: &str) -> Result<Arc<dyn Store>> {

@@ -8,6 +8,7 @@ mod objects;
 mod offline;
 mod output;
 mod plan;
+mod progress;
 mod repair;
 mod run;
 mod serve;

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::args::{from_flags, parse_time};
-use super::output::{self, say};
-use super::run::{counted, interrupted, with_progress};
+use super::output::{self, counted, say};
+use super::progress::with_progress;
+use super::run::interrupted;
 use crate::deployment::Deployment;
 use crate::engine::{Covered, Method, Offline};
 use crate::error::Result;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use base64::Engine;
 use clap::{Parser, ValueEnum};
 use futures::{Stream, StreamExt, TryStreamExt};
-use indicatif::{MultiProgress, ProgressDrawTarget};
+use indicatif::{HumanCount, MultiProgress, ProgressDrawTarget};
 use serde::Serialize;
 use serde_json::json;
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -112,6 +112,10 @@ pub(super) fn finish_writing(place: impl Display, written: io::Result<()>) -> Re
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::refused(place, error)),
         _ => Ok(()),
     }
+}
+
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
 pub(super) fn to_json(value: &impl Serialize) -> String {

@@ -2,13 +2,10 @@
 
 use futures::TryStreamExt;
 
-use super::output::{self, say};
-use super::run::counted;
+use super::output::{self, counted, say};
 use crate::deployment::Deployment;
-use crate::engine;
 use crate::error::{Error, Result};
 use crate::ledger::{DeadLetter, LetterId, Settlement};
-use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::settings::Settings;
 
@@ -87,11 +84,9 @@ pub(super) async fn forget(deployment: &Deployment, store: &str, keys: &[String]
 }
 
 pub(super) async fn delete_store(plan: &Plan, mut settings: Settings, store: &str) -> Result<()> {
-    // The plan no longer has the store, so a deployment would refuse its name.
-    let place = settings.stores.named.remove(store);
-    let mut settings = Deployment::new(plan.clone(), settings)?.settings().clone();
-    settings.stores.named.extend(place.map(|place| (store.into(), place)));
-    engine::delete_store(plan, &settings, &Metrics::default(), store).await?;
+    // A deployment refuses a binding for a store that its plan lacks.
+    let place = if plan.store(store).is_ok() { None } else { settings.stores.named.remove(store) };
+    Deployment::new(plan.clone(), settings)?.delete_store(store, place).await?;
     say(format_args!("deleted store `{store}`"));
     Ok(())
 }

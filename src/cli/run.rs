@@ -1,21 +1,17 @@
-//! `run`: progress, signals and the summary.
+//! `run`: signals and the summary.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::HumanCount;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::output::{BARS, say};
+use super::output::{counted, say};
+use super::progress::with_progress;
 use super::serve::{self, Listener, TokenArgs};
 use crate::deployment::Deployment;
 use crate::error::{Error, Result};
-use crate::metrics::Metrics;
-
-const REDRAW_EVERY: Duration = Duration::from_millis(200);
-/// The rate is taken over this many redraws, which is longer than the longest epoch.
-const RATE_OVER: usize = 15;
 
 #[derive(clap::Args)]
 pub(super) struct WatchArgs {
@@ -60,10 +56,6 @@ pub(super) async fn run(deployment: Arc<Deployment>, watch: &WatchArgs) -> Resul
     Ok(())
 }
 
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
-}
-
 /// The first signal asks for a last commit. A second gives up on it, which loses nothing either.
 async fn heed_signals(stop: &CancellationToken) -> Result<()> {
     interrupted().await?;
@@ -81,37 +73,4 @@ pub(super) async fn interrupted() -> Result<()> {
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
     }
-}
-
-pub(super) async fn with_progress<T>(metrics: &Metrics, work: impl Future<Output = T>) -> T {
-    let style = ProgressStyle::with_template("{spinner} {elapsed_precise} {bar:20} {wide_msg}");
-    let bar = BARS.add(ProgressBar::new(1).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())));
-    let draw = async {
-        let mut recent = std::collections::VecDeque::new();
-        while !bar.is_hidden() {
-            let (records, lag, advance) = (metrics.records.get(), metrics.lag(), metrics.advance.get());
-            recent.push_front((Instant::now(), records));
-            recent.truncate(RATE_OVER);
-            let rate =
-                recent.back().map_or(0.0, |(then, before)| (records - before) as f64 / then.elapsed().as_secs_f64());
-            bar.set_length(lag.map_or(u64::MAX, |lag| (advance + lag).max(1)));
-            bar.set_position(advance);
-            let letters = counted(metrics.dead_letters.get(), "dead letter");
-            bar.set_message(format!(
-                "{}, {}/s, lag {}, {letters}",
-                counted(records, "record"),
-                HumanCount(rate as u64),
-                lag.map_or("unknown".into(), |lag| HumanCount(lag).to_string())
-            ));
-            bar.tick();
-            tokio::time::sleep(REDRAW_EVERY).await;
-        }
-        std::future::pending().await
-    };
-    let outcome = tokio::select! {
-        outcome = work => outcome,
-        never = draw => never,
-    };
-    bar.finish_and_clear();
-    outcome
 }

@@ -2,7 +2,7 @@
 
 use indicatif::HumanCount;
 
-use super::run::counted;
+use super::output::counted;
 use crate::client::Status;
 
 pub(super) fn describe(status: &Status) -> Vec<String> {

@@ -6,6 +6,7 @@ use crate::deployment::Deployment;
 use crate::engine::{self, Erased};
 use crate::error::{Error, Result};
 use crate::ledger::{DeadLetter, LetterId, Retries, Settlement};
+use crate::settings::Place;
 
 /// How many letters one swap of the ledger decides.
 const LETTERS_AT_ONCE: usize = 1000;
@@ -54,11 +55,13 @@ impl Deployment {
         engine::forget(self.plan(), self.settings(), self.metrics(), store, keys).await
     }
 
-    /// Deletes the data of a store or view that has been taken out of the topology.
+    /// Deletes the data of a store or view that has been taken out of the topology. `place` is where
+    /// it lies, if that is not the default place of the stores.
     ///
     /// # Errors
     /// Unless the last run was without it.
-    pub async fn delete_store(&self, store: &str) -> Result<()> {
-        engine::delete_store(self.plan(), self.settings(), self.metrics(), store).await
+    pub async fn delete_store(&self, store: &str, place: Option<Place>) -> Result<()> {
+        let place = place.unwrap_or_else(|| self.settings.place_of_store(store));
+        engine::delete_store(self.plan(), self.settings(), self.metrics(), store, &place).await
     }
 }

@@ -12,7 +12,7 @@ use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::register::Certainty;
 use crate::retry;
-use crate::settings::Settings;
+use crate::settings::{Place, Settings};
 use crate::store::{Manifest, Table};
 use crate::time::{Batcher, Frontier, Time};
 
@@ -48,6 +48,7 @@ pub(crate) fn delete_store<'a>(
     settings: &'a Settings,
     metrics: &'a Metrics,
     name: &'a str,
+    place: &'a Place,
 ) -> BoxFuture<'a, Result<()>> {
     Box::pin(async move {
         let databases = Databases::default();
@@ -62,7 +63,7 @@ pub(crate) fn delete_store<'a>(
                 "store `{name}` is in use; take it out of the topology, and `run` that first"
             )));
         }
-        let place = databases.open_store(&settings.place_of_store(name), settings, Access::Existing).await?;
+        let place = databases.open_store(place, settings, Access::Existing).await?;
         // The manifest is marked first, so that no reader sees a part.
         let manifest = loop {
             let found = retry::forever(|| Manifest::read_even_deleted(&*place, name, Certainty::Settled)).await?;

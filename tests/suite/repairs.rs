@@ -154,17 +154,17 @@ async fn a_removed_store_is_kept_until_it_is_deleted_by_name(site: Site) {
     let first = site.run(&words("")).await.unwrap();
     first.offline(&Offline::default()).await.unwrap();
     let second = live(&site, &without);
-    assert_fails(second.delete_store("counts").await, "is in use");
+    assert_fails(second.delete_store("counts", None).await, "is in use");
     site.append("words", timed("a", 2));
     during(&second, async {
         eventually("it ran", async || try_dump(&second, "lines").await.is_ok_and(|rows| rows.len() == 1)).await;
         assert_eq!(counts(&first).await, "a=1 b=1");
         for name in ["counts", "best", "counts"] {
-            second.delete_store(name).await.unwrap();
+            second.delete_store(name, None).await.unwrap();
         }
         assert_fails(try_dump(&first, "counts").await, "no run has created");
         assert!(second.check().await.unwrap().findings.iter().all(|finding| finding.name != "counts"));
-        assert_fails(second.delete_store("typo").await, "never had");
+        assert_fails(second.delete_store("typo", None).await, "never had");
     })
     .await;
     let third = site.run(&words("")).await.unwrap();
@@ -281,7 +281,7 @@ async fn what_is_forgotten_expired_or_deleted_is_in_no_row_of_cassandra() {
     }
     assert_eq!([rows_with("new").await, rows_with("secret").await], [2, 0]);
     let emptied = Plan::new(|t| _ = t.spout("words", text()).count(t.store("none", Batcher::unit()))).unwrap();
-    site.run(&emptied).await.unwrap().delete_store("counts").await.unwrap();
+    site.run(&emptied).await.unwrap().delete_store("counts", None).await.unwrap();
     assert_eq!([rows_with("old").await, rows_with("new").await], [0, 1]);
 }
 

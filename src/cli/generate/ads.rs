@@ -6,8 +6,7 @@ use std::num::NonZero;
 use super::lines::Lines;
 use super::series::Kind;
 use super::zipf::zipf;
-use crate::cli::output::say;
-use crate::cli::run::counted;
+use crate::cli::output::{counted, say};
 use crate::error::Result;
 
 const AD_TYPES: [&str; 5] = ["banner", "modal", "sponsored-search", "mail", "mobile"];

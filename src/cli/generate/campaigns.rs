@@ -12,8 +12,7 @@ use serde_json::json;
 
 use super::outlet::Outlet;
 use super::series::{Id, Kind, Series};
-use crate::cli::output::say;
-use crate::cli::run::counted;
+use crate::cli::output::{counted, say};
 use crate::codec::format::confluent;
 use crate::connectors::kafka::TopicWriter;
 use crate::connectors::registry::Registry;

@@ -4,7 +4,6 @@ use fastrand::Rng;
 
 use super::outlet::Outlet;
 use super::series::Series;
-use crate::cli::run::counted;
 use crate::error::Result;
 use crate::settings::Place;
 
