@@ -71,11 +71,12 @@ pub use client::{
     BlockingClient, Client, Freshness, OwnerStatus, PartitionStatus, SpoutStatus, Status, StoreStatus, Total,
 };
 pub use codec::Value;
-pub use codec::format::*;
-pub use connectors::druid;
+pub use codec::format::{
+    Avro, Bytes, Csv, Decoder, Format, Framing, Json, Protobuf, Scratch, Text, Undecoded, avro, bytes, csv, decoder,
+    json, protobuf, text, untimed,
+};
 pub use deployment::Deployment;
-pub use engine::{Change, Changes, Check, Covered, Finding, Method, Offline, Part, Replaced, Verdict};
-pub use engine::{Erased, Remains};
+pub use engine::{Change, Changes, Check, Covered, Erased, Finding, Method, Offline, Part, Remains, Replaced, Verdict};
 pub use error::{Error, Result};
 pub use ledger::{DeadLetter, Gap, LetterId, Settlement};
 pub use metrics::{Figure, Metrics};
@@ -91,6 +92,11 @@ pub use topology::{
     Announced, BeamSpec, Closed, Comparable, Deltas, Either, Lookup, Metadata, Ranked, Score, StoreSpec, Stream,
     Summed, Topology, ViewSpec, Windowed,
 };
+
+/// What a [Druid beam](BeamSpec::druid) makes of its events.
+pub mod druid {
+    pub use crate::connectors::druid::{Aggregator, Dimension, Druid, DruidSketch, Granularity, TimeFormat};
+}
 
 /// An id that no other process will draw.
 fn fresh_id() -> i64 {
@@ -109,4 +115,6 @@ fn fresh_id() -> i64 {
 #[doc = include_str!("../docs/formats.md")]
 #[doc = include_str!("../docs/lookups.md")]
 #[doc = include_str!("../docs/testing.md")]
+#[doc = include_str!("../docs/repairs.md")]
+#[doc = include_str!("../docs/homeruns.md")]
 mod manual {}

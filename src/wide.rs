@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::time::Time;
 
 /// The expiry of a row that is kept for good.
-pub const NEVER: Time = Time::MAX;
+pub(crate) const NEVER: Time = Time::MAX;
 
 /// A row, as it is read.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub struct Put {
     pub value: Option<Arc<[u8]>>,
     /// Less than the microseconds since 1970.
     pub stamp: i64,
-    /// When the row may vanish. It can outlast this.
+    /// When the row may vanish. It can outlast this. [`Time::MAX`] keeps it for good.
     pub expires: Time,
 }
 
@@ -47,7 +47,7 @@ pub struct Swap {
     pub expected: Option<Arc<[u8]>>,
     /// What it holds afterwards.
     pub value: Arc<[u8]>,
-    /// When the row may vanish. It can outlast this.
+    /// When the row may vanish. It can outlast this. [`Time::MAX`] keeps it for good.
     pub expires: Time,
 }
 

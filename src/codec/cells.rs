@@ -25,7 +25,7 @@ pub struct Cell<'a> {
 impl Cell<'_> {
     /// Orders by key, then window, then batch.
     #[inline]
-    pub fn cmp_address(&self, other: &Cell<'_>) -> Ordering {
+    pub(crate) fn cmp_address(&self, other: &Cell<'_>) -> Ordering {
         self.key.cmp(other.key).then(self.window.cmp(&other.window)).then(self.batch.cmp(&other.batch))
     }
 }

@@ -3,17 +3,17 @@
 
 pub(crate) mod archive;
 mod cassandra;
-pub mod druid;
+pub(crate) mod druid;
 mod embedded;
 mod file;
 mod http;
 pub(crate) mod kafka;
 mod outlets;
 pub(crate) mod registry;
+pub(crate) mod wide;
 
 pub use outlets::open_beam;
 pub(crate) use outlets::{Custom, Plain};
-pub(crate) mod wide;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -39,14 +39,13 @@ pub enum Access {
 
 /// One deployment's part of a folder or keyspace.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct Database {
     /// The place as a ledger.
     pub ledger: Arc<dyn Ledger>,
     /// The place as a store.
     pub store: Arc<dyn Store>,
     /// The place as both at once, if it has transactions.
-    pub transactional: Option<Arc<dyn Transactional>>,
+    pub(crate) transactional: Option<Arc<dyn Transactional>>,
 }
 
 impl Database {

@@ -33,8 +33,7 @@ pub(crate) use beams::binding;
 pub(crate) use check::check;
 pub use check::{Check, Finding, Part, Verdict};
 pub(crate) use offline::forget;
-pub use offline::{Change, Changes, Covered, Method, Offline, Replaced};
-pub use offline::{Erased, Remains};
+pub use offline::{Change, Changes, Covered, Erased, Method, Offline, Remains, Replaced};
 pub(crate) use sweep::delete_store;
 
 use std::ops::Range;

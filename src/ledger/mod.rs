@@ -49,7 +49,7 @@ pub struct Entry {
 
 /// What an epoch writes, apart from the head.
 #[derive(Debug, Clone, Default)]
-pub struct Writes {
+pub(crate) struct Writes {
     /// The epoch.
     pub epoch: u64,
     /// Entries for the ledger.
@@ -82,7 +82,7 @@ pub trait Ledger: Registers {
 
 /// A place that can swap a register and write to its own ledger and store in one transaction.
 #[async_trait]
-pub trait Transactional: Send + Sync {
+pub(crate) trait Transactional: Send + Sync {
     /// Does all of it if the register's version is `expected`, or none, and says which.
     async fn swap_with(&self, name: &str, expected: u64, value: &[u8], writes: Writes) -> Result<bool>;
 }

@@ -63,10 +63,6 @@ use crate::error::Result;
 use crate::settings::{Place, Settings};
 use crate::wide::WideRows;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/homeruns.md")]
-struct HomeRunsPage;
-
 /// An object's fields by name.
 type Fields = serde_json::Map<String, serde_json::Value>;
 

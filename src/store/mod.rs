@@ -44,7 +44,7 @@ impl Table {
     }
 
     /// The bucket that holds `key`.
-    pub fn bucket_of(&self, key: &[u8]) -> u16 {
+    pub(crate) fn bucket_of(&self, key: &[u8]) -> u16 {
         (key::hash(key) % u64::from(self.buckets.max(1))) as u16
     }
 
