@@ -25,6 +25,7 @@ mod files;
 mod following;
 mod formats;
 mod fuzzing;
+mod generators;
 mod history;
 mod interleaving;
 mod kafka;
