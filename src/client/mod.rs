@@ -7,8 +7,8 @@ mod totals;
 mod typed;
 
 pub use blocking::BlockingClient;
+pub(crate) use layers::Layers;
 pub(crate) use status::status;
 pub use status::{Freshness, OwnerStatus, PartitionStatus, SpoutStatus, Status, StoreStatus};
 pub(crate) use totals::{Totals, no_windows};
 pub use typed::{Client, Total};
-pub(crate) use layers::Layers;

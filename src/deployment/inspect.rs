@@ -36,7 +36,8 @@ impl Deployment {
         let (database, mut head) = self.head().await?;
         for SpoutPlan { name, framing, .. } in self.plan.spouts.iter() {
             let Some(place) = self.settings.spouts.get(name) else { continue };
-            let (spout, known) = (connectors::open_spout(place, &self.settings, *framing, true)?, head.partitions_of(name));
+            let (spout, known) =
+                (connectors::open_spout(place, &self.settings, *framing, true)?, head.partitions_of(name));
             for now in retry::blocking(move || spout.survey(&known, Start::Earliest)).await? {
                 match head.positions.iter_mut().find(|at| at.spout == *name && at.partition.is(&now)) {
                     Some(at) => at.partition.end = now.end,

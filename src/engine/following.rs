@@ -6,8 +6,8 @@ use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 
 use super::commit::Committer;
-use super::site::Site;
 use super::ownership::Ownership;
+use super::site::Site;
 use crate::error::{Error, Result};
 use crate::ledger::Outputs;
 use crate::plan::follow::{Followed, Followers, News};

@@ -42,12 +42,7 @@ impl Site<'_> {
     }
 
     /// In an offline run, joins keep their events in `scratch` tables.
-    pub(super) async fn outside(
-        &self,
-        tables: Option<&Tables>,
-        idle: Idle,
-        scratch: Scratch,
-    ) -> Result<Outside> {
+    pub(super) async fn outside(&self, tables: Option<&Tables>, idle: Idle, scratch: Scratch) -> Result<Outside> {
         let (plan, waiter, mut totals) = (self.plan, Waiter::new(CancellationToken::new()), BTreeMap::new());
         let used: Vec<usize> = (0..plan.lookups.len()).filter(|lookup| !idle.lookups.contains(lookup)).collect();
         let followed = (0..plan.stores.len()).filter(|it| plan.is_followed(*it) || plan.stores[*it].schema.is_view);

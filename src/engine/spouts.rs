@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::crew::{Reach, Source};
-use super::site::Site;
 use super::retried;
+use super::site::Site;
 use crate::codec::Framing;
 use crate::connectors;
 use crate::error::{Error, Result};

@@ -49,8 +49,7 @@ impl Reference {
     pub fn new(plan: &Plan) -> Self {
         let (memory, mut tables) = (Arc::new(Memory::default()), BTreeMap::new());
         let (waiter, past) = (Waiter::standalone(), Arc::clone(&memory));
-        let mut outside =
-            Outside { waiter, schemas: None, tables: BTreeMap::new(), past, idle: Default::default() };
+        let mut outside = Outside { waiter, schemas: None, tables: BTreeMap::new(), past, idle: Default::default() };
         for (index, lookup) in plan.lookups.iter().enumerate() {
             if let Source::Table { loader, .. } = &lookup.source {
                 outside.tables.insert(index, tables.entry(lookup.name.clone()).or_insert(loader(None)).rows());

@@ -50,7 +50,7 @@ fn for_matches<'a, T: Deserialize<'a>>(
     (key, within): (&[u8], i64),
     mut each: impl FnMut(&mut Context, T) -> Result<(), Rejection>,
 ) -> Result<(), Rejection> {
-    if let Finder::Unused = finder {
+    if let Finder::Idle = finder {
         return Ok(());
     }
     let (time, clock) = (context.known_time()?, context.clock);

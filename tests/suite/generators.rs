@@ -82,4 +82,3 @@ async fn generated_campaigns_are_seeded_and_fit_together() {
     let config = admin.describe_configs([&wanted], &options).await.unwrap().remove(0).unwrap();
     assert_eq!(config.get("cleanup.policy").unwrap().value.as_deref(), Some("compact"));
 }
-

@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::outlet::Outlet;
 use super::series::Series;
+use crate::cli::output::counted;
 use crate::error::Result;
 use crate::settings::Place;
 

@@ -169,7 +169,8 @@ impl Registry {
         let request = request.header(ACCEPT, format!("{MEDIA_TYPE}, application/json"));
         let response = request.send().await.map_err(|error| http::explain(&self.place, &error))?;
         self.has_answered.store(true, Relaxed);
-        let (status, body) = (response.status(), response.bytes().await.map_err(|error| http::explain(&self.place, &error))?);
+        let (status, body) =
+            (response.status(), response.bytes().await.map_err(|error| http::explain(&self.place, &error))?);
         let stranger = || self.refused(format!("the answer ({status}) is not a registry's; check --schema-registry"));
         match (status.as_u16(), serde_json::from_slice(&body).ok()) {
             (200, _) => serde_json::from_slice(&body).map(Some).map_err(|_| stranger()),

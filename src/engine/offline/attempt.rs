@@ -250,7 +250,8 @@ pub(super) async fn settle(site: &Site<'_>, store: usize, manifest: Manifest) ->
     let manifest = &manifest;
     // Each deletion rests on the publication, or on the copy, still being there.
     retry::together(|again| async move {
-        settle_once(site, store, if again { site.manifest(store, Certainty::Settled).await? } else { manifest.clone() }).await
+        settle_once(site, store, if again { site.manifest(store, Certainty::Settled).await? } else { manifest.clone() })
+            .await
     })
     .await
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::attempt::{self, Attempt, Mode};
 use super::range::Range;
-use super::site::Chore;
+use super::prepare::Chore;
 use super::{Site, YIELD_FOR};
 use crate::client::Layers;
 use crate::codec::Cells;
@@ -163,7 +163,9 @@ impl Site<'_> {
         if plan.retain.is_none() {
             return Ok(());
         }
-        let Some(horizon) = overdue_horizon(plan, &self.head().await?, &self.manifest(store, Certainty::Settled).await?) else {
+        let Some(horizon) =
+            overdue_horizon(plan, &self.head().await?, &self.manifest(store, Certainty::Settled).await?)
+        else {
             return Ok(());
         };
         let (manifest, head) = (self.settled_manifest(store, false).await?, self.applied_head().await?);

@@ -136,4 +136,3 @@ async fn hostile_avro_is_a_quick_dead_letter() {
     assert_read(read(&words(), Some(&registry.url()), &records).await.unwrap(), "hi=1", &reasons);
     assert!(began.elapsed() < Duration::from_secs(20));
 }
-

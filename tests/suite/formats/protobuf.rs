@@ -39,4 +39,3 @@ async fn protobuf_from_confluents_client_is_read_with_its_indexes() {
     let reasons = ["need `.unframed()`", "indexes", "indexes", "underflow", "recursion"];
     assert_read(read(&any, None, &bad).await.unwrap(), "", &reasons);
 }
-

@@ -107,4 +107,3 @@ async fn a_registrys_certificate_is_verified() {
     let url = format!("{url}?tls.ca={}", site.input("ca.pem").display());
     assert_read(read(&words(), Some(&url), &records).await.unwrap(), "hi=1", &[]);
 }
-
