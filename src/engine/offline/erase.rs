@@ -10,8 +10,8 @@ use futures::future::BoxFuture;
 use serde::Serialize;
 
 use super::attempt::{self, Attempt, Mode};
-use super::range::Range;
 use super::prepare::Chore;
+use super::range::Range;
 use super::{Site, YIELD_FOR};
 use crate::client::Layers;
 use crate::codec::Cells;
