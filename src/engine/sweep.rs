@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::BoxFuture;
 
-use super::offline::Site;
+use super::site::Site;
 use crate::connectors::{Access, Databases};
 use crate::error::{Error, Result};
 use crate::ledger::{Boundary, Forgotten, Letters};
@@ -12,7 +12,7 @@ use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::register::Certainty;
 use crate::retry;
-use crate::settings::Settings;
+use crate::settings::{Place, Settings};
 use crate::store::{Manifest, Table};
 use crate::time::{Batcher, Frontier, Time};
 
@@ -27,8 +27,7 @@ impl Site<'_> {
         let mut before = Batcher::hours(1).span_of(Batcher::hours(1).batch_of(head.settled_watermark())).start;
         for (index, store) in self.plan.stores.iter().enumerate() {
             if !store.schema.from_history && store.schema.batcher != Batcher::unit() {
-                let (place, name) = self.store(index);
-                let manifest = retry::forever(|| Manifest::current(place, name, Certainty::Acknowledged)).await?.value;
+                let manifest = self.manifest(index, Certainty::Acknowledged).await?;
                 before = before.min(store.schema.batcher.start_of(manifest.frontier().0));
             }
         }
@@ -49,6 +48,7 @@ pub(crate) fn delete_store<'a>(
     settings: &'a Settings,
     metrics: &'a Metrics,
     name: &'a str,
+    place: &'a Place,
 ) -> BoxFuture<'a, Result<()>> {
     Box::pin(async move {
         let databases = Databases::default();
@@ -63,7 +63,7 @@ pub(crate) fn delete_store<'a>(
                 "store `{name}` is in use; take it out of the topology, and `run` that first"
             )));
         }
-        let place = databases.open_store(&settings.place_of_store(name), settings, Access::Existing).await?;
+        let place = databases.open_store(place, settings, Access::Existing).await?;
         // The manifest is marked first, so that no reader sees a part.
         let manifest = loop {
             let found = retry::forever(|| Manifest::read_even_deleted(&*place, name, Certainty::Settled)).await?;
