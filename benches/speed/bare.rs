@@ -30,9 +30,15 @@ type Counts = HashMap<([u8; 36], i64), u64>;
 
 /// Times the loop as a process of its own.
 pub(crate) fn pass(rig: &Rig, input: &Input) -> (Measure, Digest) {
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    let (run, digest) = measure(command.args([MODE, &rig.broker(), &input.topic]), input.events);
+    let (run, digest) = measure(&mut command(rig, input), input.events);
     (run, serde_json::from_str(&digest).unwrap())
+}
+
+/// It prints a [`Digest`].
+pub(crate) fn command(rig: &Rig, input: &Input) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([MODE, &rig.broker(), &input.topic]);
+    command
 }
 
 pub(crate) fn run(broker: &str, topic: &str) {

@@ -2,10 +2,7 @@
 
 use nix::unistd::Pid;
 
-use crate::rig::{Rig, process_figure};
-
-/// Linux counts CPU time in hundredths of a second.
-const TICKS_PER_S: f64 = 100.0;
+use crate::rig::{Rig, process_cpu_seconds, process_figure};
 
 /// Its figures are NaN unless `scripts/servers` started it on this machine.
 pub(crate) struct CassandraProcess(Option<Pid>);
@@ -26,11 +23,7 @@ impl CassandraProcess {
     }
 
     pub(crate) fn cpu_seconds(&self) -> f64 {
-        self.0.map_or(f64::NAN, |pid| {
-            let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-            let user_and_system = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
-            user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_S
-        })
+        self.0.map_or(f64::NAN, process_cpu_seconds)
     }
 
     pub(crate) fn bytes_to_disk(&self) -> f64 {

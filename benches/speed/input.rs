@@ -1,4 +1,4 @@
-//! Loaded topics, each of four partitions and compressed with lz4.
+//! Loaded topics, compressed with lz4, and of four partitions unless they say otherwise.
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/support/registry.rs"]
@@ -24,6 +24,11 @@ impl Input {
 
     pub(crate) fn ads(rig: &Rig, ads: u64, events: u64) -> Self {
         Self::plain(rig.ads(ads, events), events)
+    }
+
+    pub(crate) fn partitioned_ads(rig: &Rig, partitions: u64, events: u64) -> Self {
+        let (name, flag) = (format!("ads-in-{partitions}"), format!("--partitions={partitions}"));
+        Self::plain(rig.generated(&name, generator().arg(flag), events), events)
     }
 
     pub(crate) fn zipf_ads(rig: &Rig, events: u64) -> Self {

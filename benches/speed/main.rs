@@ -3,7 +3,8 @@
 //! The job `wide` stands for all [`WORKLOADS`], and each of those is also a job by itself.
 //!
 //! `BENCH_ROUNDS` and `BENCH_EVENTS` change the size. `BENCH_HOST` names servers that are already
-//! running, whose topics are then kept for the next time.
+//! running, whose topics are then kept for the next time. `BENCH_PEERS` lists the peers of
+//! `wide`, and `BENCH_CHART` is a path for its chart. `BENCH_CASES` lists the cases of `corners`.
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
@@ -12,6 +13,9 @@ mod bare;
 mod beams;
 mod campaigns;
 mod cassandra;
+mod cells;
+mod chart;
+mod corners;
 mod costs;
 mod deployed;
 mod digest;
@@ -57,6 +61,9 @@ const JOBS: &[Job] = &[
     ("druid-beam", beams::druid),
     ("objects-latency", objects::latency),
     ("objects-bulk", objects::bulk),
+    ("cells", cells::beside_inserts),
+    // Last, since it leaves the broker with over a thousand partitions.
+    ("corners", corners::ranked),
 ];
 
 fn main() -> ExitCode {

@@ -5,7 +5,7 @@ use std::process::{Child, ChildStdout, Stdio};
 
 use crate::digest::Digest;
 use crate::input::Input;
-use crate::rig::{Measure, Rig, cores, script};
+use crate::rig::{Measure, Rig, cores, listed, script};
 use crate::task::Task;
 
 pub(crate) struct Peer {
@@ -29,6 +29,15 @@ pub(crate) struct Jvm {
 }
 
 impl Peer {
+    /// Whether `BENCH_PEERS` lists it, or is not set. It may list `flink` alone, which runs in any case.
+    pub(crate) fn is_chosen(&self) -> bool {
+        let names = ["flink", FLINK_SQL.name, KAFKA_STREAMS.name, TRIDENT.name];
+        listed("BENCH_PEERS").is_none_or(|wanted| {
+            assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the peers are {names:?}");
+            wanted.iter().any(|name| name == self.name)
+        })
+    }
+
     /// Each pass is timed until its digest has counted `count`.
     pub(crate) fn warm_up(&self, rig: &Rig, task: &Task, input: &Input, count: u64) -> Jvm {
         let mut command = script("benches/peers/peer");

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
+use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -14,6 +15,8 @@ use summerhouse::{Deployment, Plan, Settings};
 
 const ALL: [&str; 3] = ["kafka", "cassandra", "druid"];
 const OWN_HOST: &str = "127.0.0.13";
+pub(crate) const KEYSPACE: &str = "bench";
+const DEFAULT_EVENTS: u64 = 20_000_000;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Rig {
@@ -26,6 +29,11 @@ pub(crate) struct Rig {
 
 pub(crate) fn script(path: &str) -> Command {
     Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join(path))
+}
+
+/// What a variable lists between commas, if it is set.
+pub(crate) fn listed(variable: &str) -> Option<Vec<String>> {
+    std::env::var(variable).ok().map(|list| list.split(',').map(Into::into).collect())
 }
 
 pub(crate) fn cores() -> usize {
@@ -59,7 +67,7 @@ impl Rig {
             host: given.unwrap_or(OWN_HOST.into()),
             folder: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
             rounds: number("BENCH_ROUNDS", 5) as usize,
-            events: number("BENCH_EVENTS", 20_000_000),
+            events: number("BENCH_EVENTS", DEFAULT_EVENTS),
         };
         rig.servers("wipe", &ALL);
         rig.servers("start", &ALL[..2]);
@@ -73,6 +81,11 @@ impl Rig {
         }
     }
 
+    /// What is `size` at the default `BENCH_EVENTS`, in proportion.
+    pub(crate) fn scaled(&self, size: u64) -> u64 {
+        size * self.events / DEFAULT_EVENTS
+    }
+
     pub(crate) fn broker(&self) -> String {
         format!("{}:9092", self.host)
     }
@@ -81,8 +94,12 @@ impl Rig {
         format!("kafka://{}/{topic}", self.broker())
     }
 
+    pub(crate) fn cassandra_node(&self) -> String {
+        format!("{}:9042", self.host)
+    }
+
     pub(crate) fn cassandra(&self) -> String {
-        format!("cassandra://{}:9042/bench", self.host)
+        format!("cassandra://{}/{KEYSPACE}", self.cassandra_node())
     }
 
     pub(crate) fn embedded(&self) -> &str {
@@ -152,9 +169,18 @@ impl Background {
         Self(command.spawn().unwrap())
     }
 
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_raw(self.0.id() as i32)
+    }
+
+    /// Unknown once it has ended.
+    pub(crate) fn peak_mib(&self) -> Option<f64> {
+        peak_mib_so_far(self.pid())
+    }
+
     /// Lets it end by itself.
     pub(crate) fn interrupt(mut self) {
-        kill(Pid::from_raw(self.0.id() as i32), Signal::SIGINT).unwrap();
+        kill(self.pid(), Signal::SIGINT).unwrap();
         self.0.wait().unwrap();
     }
 }
@@ -178,6 +204,10 @@ pub(crate) fn cpu_seconds(who: UsageWho) -> f64 {
     (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
 }
 
+pub(crate) fn process_cpu_seconds(pid: Pid) -> f64 {
+    Duration::from(clock_getcpuclockid(pid).unwrap().now().unwrap()).as_secs_f64()
+}
+
 /// Times a whole process, from its start to its exit, and returns what it printed.
 pub(crate) fn measure(command: &mut Command, events: u64) -> (Measure, String) {
     measure_together(std::slice::from_mut(command), events)
@@ -185,6 +215,11 @@ pub(crate) fn measure(command: &mut Command, events: u64) -> (Measure, String) {
 
 /// Times processes from the first start to the last exit. Their CPU, memory and output are added up.
 pub(crate) fn measure_together(commands: &mut [Command], events: u64) -> (Measure, String) {
+    measure_within(commands, events, Duration::MAX)
+}
+
+/// The same, but it kills them and panics if they take longer than `limit`.
+pub(crate) fn measure_within(commands: &mut [Command], events: u64, limit: Duration) -> (Measure, String) {
     let (cpu_before, began) = (cpu_seconds(UsageWho::RUSAGE_CHILDREN), Instant::now());
     let ((report_exit, exits), mut running, mut peaks) = (std::sync::mpsc::channel(), Vec::new(), Vec::new());
     for command in commands {
@@ -196,12 +231,14 @@ pub(crate) fn measure_together(commands: &mut [Command], events: u64) -> (Measur
     }
     drop(report_exit);
     let mut printed = String::new();
-    for (pid, shown, output) in exits {
+    while !running.is_empty() {
+        let Ok((pid, shown, output)) = exits.recv_timeout(limit.saturating_sub(began.elapsed())) else {
+            give_up(&running, &format!("a process did not end within {limit:?}"));
+        };
         running.retain(|other| *other != pid);
         if !output.status.success() {
             // The others might wait for it for ever.
-            running.iter().for_each(|other| _ = kill(*other, Signal::SIGKILL));
-            panic!("{shown}: {}", String::from_utf8_lossy(&output.stderr));
+            give_up(&running, &format!("{shown}: {}: {}", output.status, String::from_utf8_lossy(&output.stderr)));
         }
         printed += str::from_utf8(&output.stdout).unwrap();
     }
@@ -211,13 +248,24 @@ pub(crate) fn measure_together(commands: &mut [Command], events: u64) -> (Measur
     (Measure { events_per_s: events / seconds, cpu_ns_per_event, peak_rss_mib }, printed)
 }
 
+fn give_up(running: &[Pid], why: &str) -> ! {
+    running.iter().for_each(|pid| _ = kill(*pid, Signal::SIGKILL));
+    panic!("{why}");
+}
+
 /// Watches a process until it ends. The kernel's own figure for a child includes what its parent held at the fork.
 fn peak_mib(pid: Pid) -> f64 {
-    let peak_kib = || {
-        std::thread::sleep(Duration::from_millis(20));
-        process_figure(pid, "status", "VmHWM:")
+    let began = Instant::now();
+    let look = || {
+        // Often at first, since it may be brief.
+        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(20)));
+        peak_mib_so_far(pid)
     };
-    std::iter::from_fn(peak_kib).last().unwrap_or(0.0) / 1024.0
+    std::iter::from_fn(look).last().unwrap_or(0.0)
+}
+
+fn peak_mib_so_far(pid: Pid) -> Option<f64> {
+    process_figure(pid, "status", "VmHWM:").map(|kib| kib / 1024.0)
 }
 
 /// The number after `label` in one of a process's files in `/proc`.

@@ -4,6 +4,7 @@
 //! warm passes count, and they write no results. The others are timed from process start to exit.
 
 use crate::bare;
+use crate::chart;
 use crate::digest::Digest;
 use crate::input::Input;
 use crate::peer::{FLINK, Peer};
@@ -44,6 +45,7 @@ pub(crate) fn beside_peers<'w>(rig: &Rig, workloads: impl Iterator<Item = &'w Wo
 
 fn race(rig: &Rig, Workload { name, task, load, percent, slow_peers }: &Workload) -> Rounds {
     println!("\n## {name}\n");
+    let slow_peers: Vec<_> = slow_peers.iter().filter(|peer| peer.is_chosen()).collect();
     let course = |events| {
         let input = load(rig, events);
         Course { expected: task.run(rig, &input, rig.embedded()).1, input }
@@ -104,9 +106,17 @@ fn summarize(results: &[(&str, Rounds)]) {
     for (name, rounds) in results {
         println!("| {name} | {} |", ratios.map(|ratio| spread(rounds, 2, |round| ratio(round))).join(" | "));
     }
-    let means = ratios.map(|ratio| {
-        let medians = results.iter().map(|(_, rounds)| quantile(rounds.iter().map(|round| ratio(round)), 0.5));
-        format!("{:.2}", medians.product::<f64>().powf(1.0 / results.len() as f64))
+    let medians = |rounds: &Rounds| ratios.map(|ratio| quantile(rounds.iter().map(|round| ratio(round)), 0.5));
+    let mut rows: Vec<_> = results.iter().map(|(name, rounds)| (*name, medians(rounds))).collect();
+    let means: [f64; 4] = std::array::from_fn(|column| {
+        rows.iter().map(|(_, medians)| medians[column]).product::<f64>().powf(1.0 / rows.len() as f64)
     });
-    println!("| Geometric mean of the medians | {} |", means.join(" | "));
+    println!("| Geometric mean of the medians | {} |", means.map(|mean| format!("{mean:.2}")).join(" | "));
+
+    if let Some(path) = std::env::var_os("BENCH_CHART") {
+        rows.push(("Geometric mean", means));
+        let bars: Vec<_> =
+            rows.iter().map(|(name, [embedded, cassandra, ..])| (*name, [*embedded, *cassandra])).collect();
+        std::fs::write(path, chart::draw(&bars)).unwrap();
+    }
 }

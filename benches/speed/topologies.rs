@@ -15,7 +15,7 @@ pub(crate) fn main(name: &str) -> ExitCode {
         "uniques" => summerhouse::main(name, uniques),
         "q5" => summerhouse::main(name, hot_items),
         "q17" => summerhouse::main(name, auction_statistics),
-        _ => panic!("{MODE} names no topology: {name}"),
+        _ => crate::corners::topologies::main(name),
     }
 }
 
