@@ -144,7 +144,7 @@ impl Plan {
     }
 
     pub(crate) fn is_viewed(&self, store: usize) -> bool {
-        self.views.iter().flat_map(|view| &view.inputs).any(|input| input.store == store)
+        self.views.iter().any(|view| view.sources().contains(&store))
     }
 
     /// Whether anything needs a store's merged totals as they change.

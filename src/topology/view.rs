@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -9,13 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::{Invariant, Score, Summed};
 use crate::codec::{Cell, Value, key, value};
 use crate::error::{Error, Result};
-use crate::plan::follow::{Rank, Shortlist, ViewInput, ViewPlan, Viewed};
+use crate::plan::follow::{Join, Rank, Recipe, Shortlist, Top, ViewPlan, Viewed};
 use crate::plan::{Declared, Kind, StorePlan, graph, lend};
 use crate::time::{Batcher, Window};
-
-/// The scores that order a join's two sides.
-const LEFT: u8 = 1;
-const RIGHT: u8 = 0;
 
 /// A declared view, waiting for what it is to show.
 #[must_use = "pass the view to `top` or `join`"]
@@ -45,6 +42,15 @@ fn encode(part: &impl Serialize) -> Result<Vec<u8>> {
 
 fn json<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(Error::damaged)
+}
+
+/// A group's leaders, as a list of [`Ranked`].
+fn list(leaders: &[Rank]) -> Result<serde_json::Value> {
+    let ranked = |(_, shown): &Rank| {
+        let (key, score): (serde_json::Value, String) = json(&key::to_json(shown)?)?;
+        Ok(Ranked { key, value: json::<serde_json::Value>(&score)? })
+    };
+    serde_json::to_value(leaders.iter().map(ranked).collect::<Result<Vec<_>>>()?).map_err(Error::worker)
 }
 
 impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
@@ -83,20 +89,12 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
                 Ok(Some((encode(&group)?, (Reverse(encode(&order)?), encode(&shown)?))))
             })?
         };
-        let show = |ranks: &[Rank]| {
-            let ranked = |(_, shown): &Rank| {
-                let (key, score): (serde_json::Value, String) = json(&key::to_json(shown)?)?;
-                Ok(Ranked { key, value: json::<serde_json::Value>(&score)? })
-            };
-            let ranked = ranks.iter().map(ranked).collect::<Result<Vec<_>>>()?;
-            serde_json::to_value(ranked).map(Some).map_err(Error::worker)
-        };
         self.pairs
             .draft
             .borrow_mut()
             .fault(view.step, (count == 0).then_some("`top` must keep at least one item").or(Self::unreadable_key()));
-        let inputs = vec![(self.pairs.step, ViewInput { store: self.store, rank_of: Box::new(rank_of) })];
-        self.add_view::<G>(view, format!("top {count}"), inputs, count, show);
+        let top = Top { source: self.store, keep: count, rank_of: Box::new(rank_of), list };
+        self.add_view::<G>(view, format!("top {count}"), vec![self.pairs.step], Recipe::Top(Arc::new(top)));
     }
 
     /// Keeps in `view`, for each key and window of this store, `f` of its total and of `other`'s.
@@ -119,36 +117,26 @@ impl<'a, K: Serialize + Deserialize<'a> + 'a, V: Value> Summed<'a, K, V> {
         f: impl Fn(V, Option<W>) -> R + Send + Sync + 'static,
         view: ViewSpec<'a>,
     ) {
-        let side = |store, side| {
-            let rank_of = move |total: Cell<'_>, _: &mut Shortlist| {
-                Ok(Some((total.key.to_vec(), (Reverse(vec![side]), total.value.to_vec()))))
-            };
-            ViewInput { store, rank_of: Box::new(rank_of) }
-        };
-        let show = move |ranks: &[Rank]| {
-            let total = |side| ranks.iter().find(|(score, _)| score.0 == [side]).map(|(_, total)| &total[..]);
-            let Some(left) = total(LEFT) else { return Ok(None) };
-            let shown = f(value::decode(left)?, total(RIGHT).map(value::decode).transpose()?);
-            serde_json::to_value(shown).map(Some).map_err(Error::worker)
+        let pair = move |left: &[u8], right: Option<&[u8]>| {
+            serde_json::to_value(f(value::decode(left)?, right.map(value::decode).transpose()?)).map_err(Error::worker)
         };
         let differ = (self.window != other.window).then_some("the two stores of a join must have the same windows");
         self.pairs.draft.borrow_mut().fault(view.step, differ);
-        let inputs = vec![(self.pairs.step, side(self.store, LEFT)), (other.pairs.step, side(other.store, RIGHT))];
-        self.add_view::<K>(view, "join".into(), inputs, 2, show);
+        let join = Recipe::Join(Arc::new(Join { sources: [self.store, other.store], pair: Box::new(pair) }));
+        self.add_view::<K>(view, "join".into(), vec![self.pairs.step, other.pairs.step], join);
     }
 
-    /// Each input comes with its store's step.
+    /// `inputs` are the steps of its sources.
     fn add_view<G: Serialize + Deserialize<'a>>(
         &self,
         ViewSpec { step, .. }: ViewSpec<'a>,
         detail: String,
-        inputs: Vec<(usize, ViewInput<'a>)>,
-        keep: usize,
-        show: impl Fn(&[Rank]) -> Result<Option<serde_json::Value>> + Send + Sync + 'static,
+        inputs: Vec<usize>,
+        recipe: Recipe<'a>,
     ) {
-        let (draft, (steps, inputs)) = (&mut *self.pairs.draft.borrow_mut(), inputs.into_iter().unzip());
-        (draft.steps[step].inputs, draft.steps[step].detail) = (steps, detail);
-        draft.views.push(ViewPlan { store: draft.stores.len(), inputs, keep, show: Box::new(show) });
+        let draft = &mut *self.pairs.draft.borrow_mut();
+        (draft.steps[step].inputs, draft.steps[step].detail) = (inputs, detail);
+        draft.views.push(ViewPlan { store: draft.stores.len(), recipe });
         draft.stores.push(StorePlan::of::<G, Viewed<serde_json::Value>>(
             draft.steps[step].name.clone(),
             Declared::new(Kind::View, Batcher::unit()),

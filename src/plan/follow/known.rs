@@ -97,6 +97,10 @@ impl Known {
         &self.plan.stores[self.store]
     }
 
+    pub(super) fn name(&self) -> &str {
+        &self.store().name
+    }
+
     pub(super) fn lineage(&self) -> Option<Lineage> {
         self.lineage.flatten()
     }
@@ -108,10 +112,7 @@ impl Known {
             return Ok(());
         }
         if is_first && lineage.is_none() {
-            tracing::warn!(
-                "nothing follows from store `{}` until `offline --rebuild` has filled it",
-                self.store().name
-            );
+            tracing::warn!("nothing follows from store `{}` until `offline --rebuild` has filled it", self.name());
         }
         (self.keys, self.bytes, self.whole) = (HashMap::new(), 0, false);
         if self.viewed && lineage.is_some() {
@@ -133,7 +134,7 @@ impl Known {
     }
 
     fn check_size(&self) -> Result<()> {
-        if self.viewed && self.bytes > self.limit { Err(too_large(&self.store().name)) } else { Ok(()) }
+        if self.viewed && self.bytes > self.limit { Err(too_large(self.name())) } else { Ok(()) }
     }
 
     /// Makes sure that all windows which hold the `wanted` panes, or later ones, are known.
@@ -166,6 +167,13 @@ impl Known {
             panes.assemble(self.store(), self.horizon(), key, starts, &mut windows)?;
         }
         Ok(windows)
+    }
+
+    /// The total of the window of `key` that begins at `start`.
+    pub(super) fn total(&self, key: &[u8], start: i64) -> Result<Option<Vec<u8>>> {
+        let windows = self.windows(key, start..=start)?;
+        let total = windows.iter().find(|total| !total.as_ref().is_ok_and(|total| total.window != start));
+        Ok(total.transpose()?.map(|total| total.value.to_vec()))
     }
 
     fn horizon(&self) -> i64 {

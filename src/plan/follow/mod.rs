@@ -5,22 +5,26 @@
 
 mod changes;
 mod closing;
+mod join;
 mod known;
 mod ranking;
 mod shortlist;
+mod top;
 mod view;
 
+pub(crate) use join::Join;
 pub(crate) use ranking::Rank;
 pub(crate) use shortlist::Shortlist;
+pub(crate) use top::Top;
 pub use view::Viewed;
-pub(crate) use view::{ViewInput, ViewPlan};
+pub(crate) use view::{Recipe, ViewPlan};
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::closing::Closer;
 use self::known::{Known, total};
-use self::view::View;
+use self::view::{Sources, View};
 use super::{Context, Outside, Past, Pipeline, Plan, Rejection, Wiring};
 use crate::beam::Messages;
 use crate::codec::{Cell, Cells};
@@ -74,7 +78,7 @@ pub(crate) struct Followers {
     plan: Plan,
     past: Arc<dyn Past>,
     pipeline: Pipeline,
-    known: BTreeMap<usize, Known>,
+    known: Sources,
     views: Vec<View>,
 }
 
@@ -99,7 +103,7 @@ impl Followers {
         let (Self { plan, past, pipeline, known, views }, mut followed) = (self, Followed::default());
         pipeline.begin_announcing(epoch);
         known.values_mut().try_for_each(Known::check_lineage)?;
-        views.iter_mut().for_each(|view| view.forget_if_stale(known));
+        views.iter_mut().for_each(|view| view.start_anew_if_stale(known));
         for (&store, known) in known.iter_mut() {
             let announcers = || plan.announcers.iter().filter(|it| it.store == store && watermarks.is_some());
             // Short totals are not announced, so a new store is silent until it has been filled.

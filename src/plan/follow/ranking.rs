@@ -1,4 +1,4 @@
-//! The differential dataflow under each view: the first few ranks of each group, kept up to date
+//! The differential dataflow under a `top` view: the first few ranks of each group, kept up to date
 //! as ranks come and go.
 
 use std::cell::RefCell;
@@ -37,13 +37,13 @@ pub(super) struct Ranking {
 }
 
 impl Ranking {
-    /// Keeps `keep` ranks of each group. Unless groups may be `large`, they are not split.
-    pub(super) fn new(keep: usize, large: bool) -> Self {
+    /// Keeps `keep` ranks of each group.
+    pub(super) fn new(keep: usize) -> Self {
         let mut worker = Worker::new(WorkerConfig::default(), Allocator::Thread(Default::default()), None);
         let (probe, output) = (ProbeHandle::new(), Rc::new(RefCell::new(Vec::new())));
         let input = worker.dataflow(|scope| {
             let ((input, mut ranks), output) = (scope.new_collection::<Ranked, isize>(), Rc::clone(&output));
-            for parts in [PARTS, PARTS_AT_LAST, 1].into_iter().filter(|parts| large || *parts == 1) {
+            for parts in [PARTS, PARTS_AT_LAST, 1] {
                 let parted = ranks.map(move |((group, part), rank)| ((group, part % parts), rank));
                 ranks = parted.reduce(move |_, ranks: &[(&Rank, isize)], first: &mut Vec<(Rank, isize)>| {
                     let each = ranks.iter().flat_map(|(rank, times)| (0..*times).map(|_| ((*rank).clone(), 1)));
