@@ -101,7 +101,9 @@ impl<'o> ser::Serializer for Writer<'o> {
     fn serialize_str(self, text: &str) -> Written {
         let mut rest = text.as_bytes();
         self.0.push(TEXT);
-        while let Some(zero) = memchr::memchr(END, rest) {
+        // Text seldom has a zero, and a key is too short to pay for starting a search.
+        let has_zero = rest.iter().fold(false, |any, byte| any | (*byte == END));
+        while has_zero && let Some(zero) = memchr::memchr(END, rest) {
             self.0.extend_from_slice(&rest[..=zero]);
             self.0.push(ESCAPED);
             rest = &rest[zero + 1..];
