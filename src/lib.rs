@@ -65,6 +65,9 @@ mod retry;
 
 mod error;
 
+#[cfg(feature = "jemalloc")]
+mod allocator;
+
 pub use algebra::{Overflow, Semigroup};
 pub use cli::{main, tools};
 pub use client::{
