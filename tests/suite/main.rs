@@ -26,6 +26,7 @@ mod following;
 mod formats;
 mod fuzzing;
 mod history;
+mod index_damage;
 mod interleaving;
 mod kafka;
 mod kafka_trouble;

@@ -173,9 +173,12 @@ async fn damage_blobs(
     let db = database(site);
     db.pragma_update(None, "synchronous", "OFF").unwrap();
     let letters = "entries WHERE shelf LIKE 'dead-letters/%'";
-    for (table, column, rows) in
-        [("registers", "value", "registers"), ("entries", "value", letters), ("blocks", "cells", "blocks")]
-    {
+    for (table, column, rows) in [
+        ("registers", "value", "registers"),
+        ("entries", "value", letters),
+        ("blocks", "cells", "blocks"),
+        ("runs", "summary", "runs"),
+    ] {
         let mut select = db.prepare(&format!("SELECT rowid, {column} FROM {rows}")).unwrap();
         let blobs: Vec<(i64, Vec<u8>)> =
             select.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap).collect();
@@ -243,7 +246,7 @@ async fn damage_that_a_checksum_misses_is_an_error_at_worst() {
     let (site, mut random, mut outcomes) = (newest(), Rng::with_seed(seed()), [0, 0]);
     let checked = |bytes: Vec<u8>| [&bytes[..], &(xxhash_rust::xxh3::xxh3_64(&bytes) as u32).to_le_bytes()].concat();
     let change = |table: &str, blob: &[u8]| match (table, &blob[..blob.len() - 4]) {
-        ("blocks", cells) => checked(mutated(cells, &mut random)),
+        ("blocks" | "runs", plain) => checked(mutated(plain, &mut random)),
         (_, record) => {
             let plain = lz4_flex::block::decompress_size_prepended(&record[1..]).unwrap();
             let packed = match random.u8(..4) {

@@ -2,6 +2,7 @@
 
 mod ledger;
 mod pool;
+mod run;
 mod runs;
 mod store;
 pub(super) mod wide;
@@ -21,10 +22,9 @@ use crate::error::{Error, Result};
 const SCHEMA: &str = "
     CREATE TABLE registers (name TEXT PRIMARY KEY, version INTEGER NOT NULL, value BLOB NOT NULL);
     CREATE TABLE entries (shelf TEXT NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL, UNIQUE (shelf, key));
-    CREATE TABLE tables (id INTEGER PRIMARY KEY, epoch INTEGER NOT NULL);
+    CREATE TABLE tables (id INTEGER PRIMARY KEY, epoch BLOB NOT NULL);
     CREATE TABLE runs (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, table_id INTEGER NOT NULL, batch INTEGER NOT NULL,
-        bytes INTEGER NOT NULL, first_window INTEGER NOT NULL, last_window INTEGER NOT NULL);
+        id INTEGER PRIMARY KEY AUTOINCREMENT, table_id INTEGER NOT NULL, batch INTEGER NOT NULL, summary BLOB NOT NULL);
     CREATE INDEX runs_by_batch ON runs (table_id, batch);
     CREATE TABLE blocks (
         table_id INTEGER NOT NULL, run INTEGER NOT NULL, last_key BLOB NOT NULL, last_window INTEGER NOT NULL,
@@ -43,7 +43,7 @@ impl Embedded {
     pub(super) async fn open(folder: &Path, deployment: &str, access: Access) -> Result<Self> {
         let path = folder.join(format!("{deployment}.sqlite"));
         let missing = || super::never_run(deployment, folder.display());
-        let pool = open_file(folder, &path, SCHEMA, runs::PAGE, access, missing).await?;
+        let pool = open_file(folder, &path, SCHEMA, run::PAGE, access, missing).await?;
         pool.read(check_listings).await?;
         Ok(Self { pool, lock_path: path.with_extension("lock"), lock: Mutex::new(None) })
     }

@@ -8,9 +8,10 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::Embedded;
 use super::pool::Outcome;
-use super::runs::{self, Run};
-use crate::codec::{Cell, Cells, successor};
-use crate::error::Result;
+use super::run::{Run, misled};
+use super::runs;
+use crate::codec::{Cell, Cells, checksum, successor};
+use crate::error::{Error, Result};
 use crate::store::{Bookmark, Epochs, Page, Store, Table, Written};
 use crate::time::{BatchId, Frontier};
 
@@ -69,6 +70,9 @@ impl Store for Embedded {
             )?;
             let last: Option<Vec<u8>> =
                 select.query_row((table.id, &first, blocks as i64), |row| row.get(0)).optional()?;
+            if last.as_ref().is_some_and(|last| *last < first) {
+                return Err(misled().into());
+            }
             let cells = runs::newest(db, &runs, (&first, i64::MIN), last.as_deref().map(|key| (key, i64::MAX)))?;
             Ok(Page { cells, through: last.map(|key| table.bookmark(&key)) })
         };
@@ -98,7 +102,8 @@ fn uncovered(db: &Connection, table: Table, from: Frontier) -> Outcome<Vec<Run>>
 
 fn epoch_of(db: &Connection, table: Table) -> Outcome<u64> {
     let mut select = db.prepare_cached("SELECT epoch FROM tables WHERE id = ?")?;
-    Ok(select.query_row([table.id], |row| row.get::<_, i64>(0)).optional()?.unwrap_or(0) as u64)
+    let Some(stored) = select.query_row([table.id], |row| row.get::<_, Vec<u8>>(0)).optional()? else { return Ok(0) };
+    Ok(u64::from_le_bytes(checksum::verify(&stored)?.try_into().map_err(Error::damaged)?))
 }
 
 fn delete_through(db: &Connection, table: Table, last: BatchId) -> Outcome<()> {
@@ -110,7 +115,8 @@ fn delete_through(db: &Connection, table: Table, last: BatchId) -> Outcome<()> {
 fn advance(db: &Connection, table: Table, epoch: u64) -> Outcome<bool> {
     let is_new = epoch > epoch_of(db, table)?;
     if is_new {
-        db.prepare_cached("REPLACE INTO tables VALUES (?, ?)")?.execute((table.id, epoch as i64))?;
+        db.prepare_cached("REPLACE INTO tables VALUES (?, ?)")?
+            .execute((table.id, checksum::append(&epoch.to_le_bytes())))?;
     }
     Ok(is_new)
 }
