@@ -78,7 +78,9 @@ pub(crate) struct PartialSums<V> {
     batch: (Range<Time>, BatchId),
     staged: Vec<Staged<V>>,
     staged_keys: Vec<u8>,
-    /// While the staged keys are no longer than this, no record can have fanned out too far.
+    /// The heap bytes of the staged values, before the last record's and with them.
+    staged_heap: Range<usize>,
+    /// While `staged_bytes` is no more than this, no record can have fanned out too far.
     safe_keys: usize,
     seed: foldhash::fast::RandomState,
     sums: CellTable<V>,
@@ -108,6 +110,7 @@ impl<V: Value> PartialSums<V> {
             batch: (Time::MIN..Time::MIN, BatchId(0)),
             staged: Vec::new(),
             staged_keys: Vec::new(),
+            staged_heap: 0..0,
             safe_keys: Self::SAFE_KEYS,
             seed: foldhash::fast::RandomState::default(),
             sums: CellTable::default(),
@@ -134,16 +137,29 @@ impl<V: Value> PartialSums<V> {
             return Ok(());
         }
         let Context { serial, time, clock, .. } = *context;
+        if std::mem::needs_drop::<V>() {
+            if self.staged.last().is_none_or(|staged| staged.serial != serial) {
+                self.staged_heap.start = self.staged_heap.end;
+            }
+            self.staged_heap.end += value.heap_bytes();
+        }
         self.staged.push(Staged { serial, key_end: self.staged_keys.len(), time, clock, value });
-        if self.staged_keys.len() > self.safe_keys { self.check_fan_out(context) } else { Ok(()) }
+        if self.staged_bytes() > self.safe_keys { self.check_fan_out(context) } else { Ok(()) }
+    }
+
+    /// The bytes of the staged keys, and those that the values hold on the heap.
+    #[inline]
+    fn staged_bytes(&self) -> usize {
+        self.staged_keys.len() + if std::mem::needs_drop::<V>() { self.staged_heap.end } else { 0 }
     }
 
     #[cold]
     fn check_fan_out(&mut self, context: &mut Context) -> Result<(), Rejection> {
         context.crowded = true;
         let (earlier, own) = self.staged.split_at(self.staged.partition_point(|it| it.serial < context.serial));
-        let bytes = size_of_val(own) + self.staged_keys.len() - earlier.last().map_or(0, |staged| staged.key_end);
-        self.safe_keys = self.staged_keys.len() + MOST_FAN_OUT.saturating_sub(bytes) / Self::MOST_PER_BYTE;
+        let keys = self.staged_keys.len() - earlier.last().map_or(0, |staged| staged.key_end);
+        let bytes = size_of_val(own) + keys + self.staged_heap.len();
+        self.safe_keys = self.staged_bytes() + MOST_FAN_OUT.saturating_sub(bytes) / Self::MOST_PER_BYTE;
         if bytes > MOST_FAN_OUT { context.refuse_fan_out("store", &self.store) } else { Ok(()) }
     }
 
@@ -166,7 +182,9 @@ impl<V: Value> Partial for PartialSums<V> {
     }
 
     fn undo(&mut self, serial: u64) {
-        while self.staged.pop_if(|staged| staged.serial == serial).is_some() {}
+        while self.staged.pop_if(|staged| staged.serial == serial).is_some() {
+            self.staged_heap.end = self.staged_heap.start;
+        }
         self.staged_keys.truncate(self.staged.last().map_or(0, |staged| staged.key_end));
         self.shrink();
     }
@@ -217,6 +235,7 @@ impl<V: Value> Partial for PartialSums<V> {
             }
         }
         self.staged_keys.clear();
+        self.staged_heap = 0..0;
         self.shrink();
         Ok(self.sums.bytes() + self.heap_bytes)
     }
