@@ -31,16 +31,27 @@ async fn a_small_file_that_unpacks_to_a_huge_line_is_never_held_whole() {
 }
 
 #[tokio::test]
+async fn a_zstd_file_may_have_a_window_of_128_mib() {
+    // A frame that declares a window of 2 to the `power` bytes, and has one raw block of two.
+    let frame = |power: u8| [0x28, 0xb5, 0x2f, 0xfd, 0, (power - 10) << 3, 2 << 3 | 1, 0, 0, b'a', b'\n'];
+    let site = Site::embedded();
+    site.append("fits.zst", frame(27));
+    assert_eq!(counts(&site.run(&wordcount()).await.unwrap()).await, "a=1");
+    site.append("wide.zst", frame(28));
+    run_capped(&site, "wordcount", 200).fails("wide.zst: Frame requires too much memory");
+}
+
+#[tokio::test]
 async fn the_longest_line_is_read_whole_and_a_longer_one_is_not() {
     let site = Site::embedded();
     let plan = Plan::new(|t| _ = t.spout("lines", bytes()).map(<[u8]>::len).count(t.store("sizes", Batcher::unit())));
-    // The first line puts the second's `\r` at the very end of a read.
-    for (size, ending) in [((128 << 10) - 2, "\n"), (64 << 20, "\r\n"), ((64 << 20) + 1, "\n")] {
+    // The first line puts the end of the second at the very end of a read.
+    for (size, ending) in [((128 << 10) - 1, "\n"), (64 << 20, "\r\n"), ((64 << 20) + 1, "\n")] {
         site.append("in", "x".repeat(size) + ending);
     }
     let deployment = site.run(&plan.unwrap()).await.unwrap();
     let sizes: Vec<String> = dump(&deployment, "sizes").await.into_iter().map(|row| row.key).collect();
-    assert_eq!((sizes, dead_letters(&deployment).await.len()), (vec!["131070".into(), "67108864".into()], 1));
+    assert_eq!((sizes, dead_letters(&deployment).await.len()), (vec!["131071".into(), "67108864".into()], 1));
 }
 
 #[tokio::test]
@@ -67,6 +78,25 @@ async fn a_record_that_fans_out_without_end_is_a_dead_letter() {
     let reasons: Vec<String> = dead_letters(&deployment).await.into_iter().map(|letter| letter.reason).collect();
     let reason = |end| format!("{end}: the record fans out to over the limit of 256 MiB; split it up");
     assert_eq!(reasons, ["store `sums`", "beam `out`"].map(reason));
+}
+
+#[tokio::test]
+async fn what_values_hold_on_the_heap_counts_as_fan_out() {
+    if !is_capped("limits::what_values_hold_on_the_heap_counts_as_fan_out", 800) {
+        return;
+    }
+    let plan = Plan::new(|t| {
+        let copies = t.spout("lines", json(untimed::<usize>())).flat_map(|copies| 0..copies);
+        copies.map(|_| ("k", String::with_capacity(1 << 20) + "x")).sum_by_key(t.store("counts", Batcher::unit()));
+    });
+    let site = Site::embedded();
+    // One poll has them all, and a record's failure must not make room for those before it.
+    site.append("in", "3\n255\n256\n".repeat(5) + &format!("{}\n", usize::MAX));
+    let deployment = site.run(&plan.unwrap()).await.unwrap();
+    assert_eq!(counts(&deployment).await, format!(r#"k="{}""#, "x".repeat(5 * 258)));
+    let letters = dead_letters(&deployment).await;
+    assert_eq!(letters.len(), 6);
+    letters.iter().for_each(|letter| assert_says(&letter.reason, "fans out to over the limit of 256 MiB"));
 }
 
 /// A count that takes 8 KiB, so that few pairs reach the limit.
@@ -127,7 +157,7 @@ async fn the_archive_takes_a_record_of_any_size(site: Site) {
     // It cannot be compressed to what Cassandra takes in one write.
     let mut line = vec![0; 17 << 20];
     fastrand::Rng::with_seed(seed()).fill(&mut line);
-    memchr::memchr_iter(b'\n', &line.clone()).for_each(|at| line[at] = 0);
+    memchr::memchr2_iter(b'\n', b'\r', &line.clone()).for_each(|at| line[at] = 0);
     site.append("in", [&line[..], b"\n"].concat());
     let deployment =
         site.deploy_with(&plan.unwrap(), |settings| settings.archive = Some(Place::Path(site.path("archive"))));
@@ -149,6 +179,25 @@ async fn json_may_nest_as_deep_as_the_limit() {
     let letters = dead_letters(&deployment).await;
     assert_eq!((counts(&deployment).await, letters.len()), ("508=1".into(), 2));
     letters.iter().for_each(|letter| assert_says(&letter.reason, "nest"));
+}
+
+#[test]
+fn protobuf_may_nest_as_deep_as_the_limit() {
+    #[derive(prost::Message)]
+    struct Doll {
+        #[prost(message, optional, boxed, tag = "1")]
+        inner: Option<Box<Doll>>,
+    }
+    let mut harness = testing::Harness::new(|t| {
+        let dolls = t.spout("dolls", protobuf(untimed::<Doll>()).unframed());
+        dolls.counter("read").map(|_| "all").count(t.store("counts", Batcher::unit()));
+    })
+    .unwrap();
+    let nested = |depth| (0..depth).fold(Doll::default(), |inner, _| Doll { inner: Some(inner.into()) });
+    harness.feed("dolls", [100, 101].map(|depth| prost::Message::encode_to_vec(&nested(depth)))).unwrap();
+    let letters = harness.dead_letters().unwrap();
+    assert_eq!((harness.counter("read").unwrap(), letters.len()), (1, 1));
+    assert_says(&letters[0].reason, "recursion limit");
 }
 
 #[tokio::test]
@@ -174,24 +223,39 @@ async fn requests_that_are_too_large_or_never_come_do_not_hurt_a_run() {
     let run = site.spawn("wordcount", &["run", "--spout", "input", "--listen", "127.0.0.1:0"]);
     let (url, deployment) = (run.url().await, site.deploy(&wordcount()));
     await_counts(&deployment, "a=1").await;
+    // This one's body never ends. All that follows happens while it waits.
+    let connect = || TcpStream::connect(url.trim_start_matches("http://")).unwrap();
+    let (asked, mut slow) = (Instant::now(), connect());
+    slow.write_all(b"POST /stores/counts HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{").unwrap();
+
     let post = async |size: usize| {
         let body = r#"{"keys":["a"]}"#.to_owned();
         let request = http().post(format!("{url}/stores/counts")).body(" ".repeat(size - body.len()) + &body);
-        request.send().await.unwrap().status().as_u16()
+        request.header("connection", "close").send().await.unwrap().status().as_u16()
     };
     assert_eq!([post(2 << 20).await, post((2 << 20) + 1).await], [200, 413]);
 
-    let connect = || TcpStream::connect(url.trim_start_matches("http://")).unwrap();
     let (mut wordy, mut answer) = (connect(), [0; 12]);
     wordy.write_all(&[b"GET /healthz HTTP/1.1\r\nPadding: ", &[b'a'; 64 << 10][..]].concat()[..64 << 10]).unwrap();
     wordy.read_exact(&mut answer).unwrap();
     assert_eq!(&answer, b"HTTP/1.1 431");
 
-    // Silent connections take all places, until they are closed.
-    let (began, silent) = (Instant::now(), [(); 256].map(|()| connect()));
+    // Silent connections take places until they are closed, and the 256th is the last.
+    let (began, silent) = (Instant::now(), [(); 254].map(|()| connect()));
+    let mut status = |mut stream: &TcpStream| {
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream.read_exact(&mut answer).unwrap();
+        String::from_utf8_lossy(&answer[9..]).into_owned()
+    };
+    let [last, waiting] = [(); 2].map(|()| {
+        let mut stream = connect();
+        stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+        stream
+    });
+    assert!(status(&last) == "200" && began.elapsed() < Duration::from_secs(9), "{:?}", began.elapsed());
     site.append("in", "b\n");
     await_counts(&deployment, "a=1 b=1").await;
-    let health = http().get(format!("{url}/healthz")).timeout(Duration::from_secs(60)).send().await.unwrap();
-    assert!(health.status() == 200 && began.elapsed() >= Duration::from_secs(9), "{:?}", began.elapsed());
-    assert_eq!((&silent[0]).read(&mut answer).unwrap(), 0);
+    assert!(status(&waiting) == "200" && began.elapsed() >= Duration::from_secs(9), "{:?}", began.elapsed());
+    assert_eq!((&silent[0]).read(&mut [0]).unwrap(), 0);
+    assert!(status(&slow) == "408" && asked.elapsed() >= Duration::from_secs(30), "{:?}", asked.elapsed());
 }
