@@ -513,6 +513,8 @@ async fn csv_as_people_save_it_reads_like_a_clean_file() {
         clean.into(),
         format!("\u{feff}{clean}"),
         clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
+        "sep=,\rnote,\"a\rb\",sold_at,units,shop\r,\"x\ry\",1000,2,café\rpaid,\"x\ny\",2000,3,007\r".into(),
         format!("\n,,,\n{}", clean.replace('\n', "\n\n \n,,,\n")),
         clean.trim_end().into(),
         clean.replace(',', ";"),
@@ -552,7 +554,6 @@ async fn a_csv_header_that_does_not_fit_stops_the_run() {
         ("a,1,1\n", "names none of the columns shop, units, sold_at, note"),
         ("shop,sold_at\na,1\n", "missing field `units`"),
         ("shop,units,units,sold_at\na,1,2,1\n", "duplicate field `units`"),
-        ("shop,units,sold_at\ra,1,1\r", "must end in LF or CRLF"),
         ("shop,\"units,sold_at\na,1,1\n", "a quote is not closed"),
         ("shop,units,sold_at\na,1,2\nshop,sold_at,units\nb,2,1\n", "in another order"),
     ] {

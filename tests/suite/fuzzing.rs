@@ -104,11 +104,11 @@ async fn grow_and_rebuild(plan: Plan, start: &str, sample: &str) {
 #[tokio::test]
 async fn however_files_grew_a_rebuild_finds_the_records_that_were_counted() {
     let lines = Plan::new(|t| _ = t.spout("lines", text()).count(t.store("counts", Batcher::hours(1))));
-    grow_and_rebuild(lines.unwrap(), "start\n", "a\r\n\nb c\n").await;
+    grow_and_rebuild(lines.unwrap(), "start\n", "a\r\n\nb c\nd\r\r").await;
 
     let rows = Plan::new(|t| {
         let rows = t.spout("rows", csv(untimed::<(&str, &str)>()));
         rows.map(|(name, note)| format!("{name}/{note}")).count(t.store("counts", Batcher::hours(1)));
     });
-    grow_and_rebuild(rows.unwrap(), "name,note\n", "a,\"b\r\n\"\"c\"\"\"\r\nd,e\n").await;
+    grow_and_rebuild(rows.unwrap(), "name,note\n", "a,\"b\r\n\"\"c\"\"\"\r\nd,e\n\"f\rg\",h\r").await;
 }

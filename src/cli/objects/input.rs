@@ -43,6 +43,7 @@ struct Texts {
     is_spread: bool,
     /// The number of the line that has been reached.
     line: usize,
+    after_cr: bool,
 }
 
 impl Texts {
@@ -50,7 +51,7 @@ impl Texts {
         let (mut input, mut start) = (standard_input(), Vec::new());
         while json_syntax::is_spread(&start).is_none() && input.by_ref().take(1).read_to_end(&mut start)? > 0 {}
         let is_spread = json_syntax::is_spread(&start) == Some(true);
-        Ok(Self { input: Box::new(io::Cursor::new(start).chain(input)), is_spread, line: 1 })
+        Ok(Self { input: Box::new(io::Cursor::new(start).chain(input)), is_spread, line: 1, after_cr: false })
     }
 
     /// The next one, after the number of its first line.
@@ -60,12 +61,15 @@ impl Texts {
             && let part @ [_, ..] = self.input.fill_buf()?
         {
             let (gap, end) = match self.is_spread {
-                false => (0, memchr::memchr(b'\n', part).map(|at| at + 1)),
+                false => (0, memchr::memchr2(b'\n', b'\r', part).map(|at| at + 1)),
                 true if text.is_empty() && json_syntax::gap(part) > 0 => (json_syntax::gap(part), None),
                 true => (0, objects.end_in(part)),
             };
             let taken = if gap > 0 { gap } else { end.unwrap_or(part.len()) };
-            self.line += memchr::memchr_iter(b'\n', &part[..taken]).count();
+            for byte in &part[..taken] {
+                self.line += usize::from(*byte == b'\r' || (*byte == b'\n' && !self.after_cr));
+                self.after_cr = *byte == b'\r';
+            }
             text.extend(&part[gap..taken]);
             self.input.consume(taken);
             if gap > 0 {

@@ -84,7 +84,7 @@ impl Fingerprint {
         const REACH: u64 = 16 << 10;
         let mut around = vec![0; 2 * REACH as usize];
         let size = file.read_at(&mut around, offset.saturating_sub(REACH))?;
-        let mut ends = memchr::memchr_iter(b'\n', &around[..size]).map(|at| at + 1).chain([size]);
+        let mut ends = memchr::memchr2_iter(b'\n', b'\r', &around[..size]).map(|at| at + 1).chain([size]);
         Ok(ends.any(|end| end >= TAIL && xxh3_64(&around[end - TAIL..end]) == self.1))
     }
 }
@@ -143,7 +143,7 @@ impl Content {
         if !whole || fingerprint.is_some_and(|it| it.1 != xxh3_64(&tail)) {
             return Ok(Resumed::Edited);
         }
-        let lines = Lines::at(offset, tail.last().copied().filter(|last| *last != b'\n'), Unit::Line);
+        let lines = Lines::at(offset, tail.last().copied(), Unit::Line);
         Ok(Resumed::Same(Box::new(Self { bytes, file, packing, lines, head, tail })))
     }
 

@@ -1,4 +1,7 @@
 //! Cuts bytes into records: lines, rows of CSV, or JSON objects.
+//!
+//! A line ends at its first CR or LF, and an LF after a CR is passed over. So no line waits for the
+//! byte after it, and input is cut alike in whatever pieces it comes.
 
 use super::rows::{Extent, Rows, STRAY_QUOTE};
 use crate::codec::Framing;
@@ -50,8 +53,8 @@ pub(super) struct Lines {
     /// The offsets, in order, at which the input once ended within a record that was taken as it was. They end it
     /// whenever it is read again, so that an offline run finds the records that were counted.
     pub seams: Vec<u64>,
-    /// The byte before `offset`, if it ended what was taken as a line though it is no newline.
-    mid_line: Option<u8>,
+    /// The byte before `offset`, unless the input begins there.
+    before: Option<u8>,
     /// How much of the buffer is known not to end a record.
     searched: usize,
     /// How many bytes were cut out of the middle of the first record.
@@ -59,8 +62,8 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    pub(super) fn at(offset: u64, mid_line: Option<u8>, unit: Unit) -> Self {
-        Self { offset, mid_line, unit, ..Self::default() }
+    pub(super) fn at(offset: u64, before: Option<u8>, unit: Unit) -> Self {
+        Self { offset, before, unit, ..Self::default() }
     }
 
     /// Hands over the whole records that start before `until`, then shows `consumed` their bytes. At
@@ -79,8 +82,7 @@ impl Lines {
         };
         consumed(&self.buffer[..taken]);
         self.buffer.drain(..taken);
-        // The last byte may be the start of a CRLF.
-        if self.searched == self.buffer.len() && self.buffer.len() as u64 + self.dropped > LONGEST as u64 + 1 {
+        if self.searched == self.buffer.len() && self.buffer.len() as u64 + self.dropped > LONGEST as u64 {
             self.dropped += self.buffer.drain(EXCERPT..self.buffer.len() - EXCERPT).len() as u64;
             self.searched = self.buffer.len();
         }
@@ -127,29 +129,31 @@ impl Lines {
     /// Looks only at the buffer from `start` to `stop`.
     fn cut_lines(&mut self, mut start: usize, stop: usize, until: u64, end: bool, each: &mut EachLine<'_>) -> usize {
         while self.offset < until {
+            if self.before == Some(b'\r') && self.buffer[start..stop].starts_with(b"\n") {
+                (start, self.offset, self.before) = (start + 1, self.offset + 1, Some(b'\n'));
+                continue;
+            }
+            let is_rest = self.is_mid_line();
             let Some((mut length, flaw)) = self.measure(start, stop, end) else { break };
             let (whole, dropped) = (&self.buffer[start..start + length], std::mem::take(&mut self.dropped));
-            let line = whole.strip_suffix(b"\n").unwrap_or(whole);
-            let line = line.strip_suffix(b"\r").unwrap_or(line);
+            let line = if let [line @ .., b'\n' | b'\r'] = whole { line } else { whole };
             // The input ended at `until` once, and has gained the line's ending since.
-            if let Some(room) = (until - self.offset).checked_sub(dropped)
-                && (line.len() as u64..length as u64).contains(&room)
-            {
-                length = room as usize;
+            if until - self.offset == line.len() as u64 + dropped {
+                length = line.len();
             }
-            let (size, last) = (length as u64 + dropped, whole[..length].last().copied());
-            let record = match (std::mem::replace(&mut self.mid_line, last.filter(|it| *it != b'\n')), &mut self.unit) {
-                (Some(before), _) => {
-                    // An ending alone needs no seam, unless the line would then keep a CR that it lost.
-                    if !line.is_empty() || (before == b'\r' && whole.starts_with(b"\r")) {
-                        add_seam(&mut self.seams, self.offset);
-                    }
-                    (!line.is_empty()).then_some((line, Some(REST)))
+            let size = length as u64 + dropped;
+            self.before = whole[..length].last().copied();
+            let record = match &mut self.unit {
+                // An ending alone needs no seam.
+                _ if is_rest && line.is_empty() => None,
+                _ if is_rest => {
+                    add_seam(&mut self.seams, self.offset);
+                    Some((line, Some(REST)))
                 }
                 _ if line.len() as u64 + dropped > LONGEST as u64 => Some((&line[..EXCERPT], Some(TOO_LONG))),
                 // A header goes as a blank row, so that the format checks it even if no row follows.
-                (None, Unit::Row(rows)) if rows.awaits_header => rows.take_heading(line).then_some((&[][..], None)),
-                (None, _) => Some((line, flaw)),
+                Unit::Row(rows) if rows.awaits_header => rows.take_heading(line).then_some((&[][..], None)),
+                _ => Some((line, flaw)),
             };
             if let Some((payload, flaw)) = record {
                 let record = Record { flaw, ..Record::plain(0, self.offset, payload) };
@@ -164,11 +168,16 @@ impl Lines {
         start
     }
 
+    /// Whether the last record was taken without an ending.
+    fn is_mid_line(&self) -> bool {
+        !matches!(self.before, None | Some(b'\n' | b'\r'))
+    }
+
     /// The length of the record at `start` in the buffer, if it is whole, and why it cannot be an event.
     #[inline]
     fn measure(&mut self, start: usize, stop: usize, end: bool) -> Option<(usize, Option<&'static str>)> {
         let text = &self.buffer[start..stop];
-        let line = match memchr::memchr(b'\n', &text[self.searched..]) {
+        let line = match memchr::memchr2(b'\n', b'\r', &text[self.searched..]) {
             Some(at) => self.searched + at + 1,
             None if end && !text.is_empty() => text.len(),
             None => {
@@ -177,7 +186,7 @@ impl Lines {
             }
         };
         match &self.unit {
-            Unit::Row(rows) if self.mid_line.is_none() && self.dropped == 0 => match rows.extent(text, line, end) {
+            Unit::Row(rows) if !self.is_mid_line() && self.dropped == 0 => match rows.extent(text, line, end) {
                 Extent::Bytes(length) => Some((length, None)),
                 Extent::Broken => Some((line, Some(STRAY_QUOTE))),
                 Extent::Unknown => None,

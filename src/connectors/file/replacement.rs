@@ -74,7 +74,7 @@ fn shares_lines(old: &Path, new: &Path) -> Result<bool> {
     };
     fn count(text: &[u8]) -> HashMap<&[u8], usize> {
         let mut counts = HashMap::new();
-        let lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
+        let lines = text.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
         lines.for_each(|line| *counts.entry(line).or_default() += 1);
         counts
     }

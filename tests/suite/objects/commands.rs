@@ -151,7 +151,13 @@ fn objects_may_come_as_an_array_indented_or_from_joined_files() {
         assert_eq!(insert(text).ok().out.lines().count(), 2);
     }
     insert(format!("[\n{run},\n\n{{\"player_name\":\n")).fails("line 4: expected one JSON object");
+    insert(format!("{run}\r{run}\r\n\r{{")).fails("line 4: expected one JSON object");
     insert("x".repeat((8 << 20) + 1)).fails("line 1: it is over the limit of 8 MiB");
+    // No field takes a list, so one that is within the limit is refused for its type.
+    let nested =
+        |levels: usize| format!(r#"{{"time":0,"player_name":{}{}}}"#, "[".repeat(levels - 1), "]".repeat(levels - 1));
+    insert(nested(127)).fails("field `player_name`");
+    [128, 1_000_000].into_iter().for_each(|levels| _ = insert(nested(levels)).fails("recursion limit"));
     let players: Vec<_> = call(&site, "list home_run").ok().json().iter().map(|it| it["player_name"].clone()).collect();
-    assert_eq!(players, ["}\"{"; 7]);
+    assert_eq!(players, ["}\"{"; 9]);
 }

@@ -33,7 +33,7 @@ impl Layout {
     #[cold]
     pub(super) fn new<'a, T: Deserialize<'a>>(header: &[u8]) -> Result<Self, Undecoded> {
         if header.len() > LONGEST_HEADER {
-            return Err(unfit(header, "is over the limit of 1 MiB; a file's lines must end in LF or CRLF"));
+            return Err(unfit(header, "is over the limit of 1 MiB"));
         }
         let fields = probe::fields::<T>();
         let (separator, line) = syntax::split_header(header);

@@ -38,7 +38,7 @@ impl Splitter {
         let rewound = self.reader.seek_raw(SeekFrom::Start(0), Position::new());
         match rewound.and_then(|()| self.reader.read_record(fields)) {
             Ok(_) if self.reader.position().byte() == row.len() as u64 => Ok(()),
-            Ok(_) => Err("it has a line break outside quotes; a file's lines must end in LF or CRLF".into()),
+            Ok(_) => Err("it has a line break outside quotes".into()),
             Err(error) if matches!(error.kind(), ErrorKind::Utf8 { .. }) => Err("it is not UTF-8 text".into()),
             Err(error) => Err(error.to_string()),
         }

@@ -1,6 +1,6 @@
 //! What the file spout and the format both know of CSV: where a row ends, and what parts its fields.
 
-use memchr::{memchr, memchr2};
+use memchr::{memchr, memchr2, memchr3};
 
 use crate::codec::format::without_bom;
 
@@ -13,7 +13,7 @@ const SEPARATORS: [u8; 4] = *b"|\t;,";
 /// How the first row of some text ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RowEnd {
-    /// With a newline, after so many bytes in all.
+    /// With a CR or LF, after so many bytes in all.
     Newline(usize),
     /// With the text.
     Unended,
@@ -30,16 +30,16 @@ pub(crate) enum RowEnd {
 pub(crate) fn row_end(text: &[u8], separator: Option<u8>) -> RowEnd {
     let separates = |byte: u8| separator.map_or(SEPARATORS.contains(&byte), |separator| byte == separator);
     let (mut at, mut spans_lines) = (0, false);
-    while let Some(found) = memchr2(b'"', b'\n', &text[at..]) {
+    while let Some(found) = memchr3(b'"', b'\n', b'\r', &text[at..]) {
         let before = without_bom(&text[..at + found]);
         at += found + 1;
-        if text[at - 1] == b'\n' {
+        if text[at - 1] != b'"' {
             return RowEnd::Newline(at);
         }
         let opens_field = before.last().is_none_or(|byte| separates(*byte));
         if opens_field {
             let Some(length) = quoted_length(&text[at..]) else { return RowEnd::InQuotes };
-            spans_lines |= text[at..at + length].contains(&b'\n');
+            spans_lines |= memchr2(b'\n', b'\r', &text[at..at + length]).is_some();
             at += length;
         }
         let ends_field = text.get(at).is_none_or(|byte| separates(*byte) || b"\r\n".contains(byte));

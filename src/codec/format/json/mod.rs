@@ -65,7 +65,6 @@ fn decode_unescaped<'a, T: Deserialize<'a>>(text: &'a str, scratch: &'a Scratch)
     let first_line = |error: sonic_rs::Error| error.to_string().lines().next().unwrap_or_default().to_owned();
     let hint = || match text.trim().as_bytes() {
         [b'[', ..] | [.., b','] | b"]" => "; each event of a JSON array needs a record of its own instead",
-        inner if inner.contains(&b'\r') && !inner.contains(&b'\n') => "; a file's lines must end in LF or CRLF",
         _ => "",
     };
     let malformed = |error| format!("not one JSON value: {}{}", first_line(error), hint());

@@ -12,11 +12,15 @@ pub(crate) fn is_spread(start: &[u8]) -> Option<bool> {
         (b'[', rest) => rest.trim_ascii_start().first().map(|first| b"{]".contains(first)),
         (b'{', rest) => {
             let name = rest.trim_ascii_start();
-            name.first().map(|first| *first == b'"' && rest[..rest.len() - name.len()].contains(&b'\n'))
+            name.first().map(|first| *first == b'"' && rest[..rest.len() - name.len()].iter().any(is_line_break))
         }
         _ => Some(false),
     };
     told().or((start.len() >= TELLING).then_some(false))
+}
+
+fn is_line_break(byte: &u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
 }
 
 /// How many bytes at the start of `text` lie between two objects.
@@ -40,7 +44,7 @@ impl Objects {
         for (at, byte) in part.iter().enumerate() {
             let escaped = std::mem::take(&mut self.escaped);
             // No string holds a line break, so a stray quote reaches no further.
-            self.in_string &= *byte != b'\n';
+            self.in_string &= !is_line_break(byte);
             match (self.in_string, byte) {
                 (true, b'\\') => self.escaped = !escaped,
                 (_, b'"') => self.in_string ^= !escaped,
@@ -50,7 +54,7 @@ impl Objects {
                     self.depth = 0;
                     return Some(at + 1);
                 }
-                (false, b',' | b']' | b'\n') if self.depth == 0 => return Some(at),
+                (false, b',' | b']' | b'\n' | b'\r') if self.depth == 0 => return Some(at),
                 _ => {}
             }
         }
