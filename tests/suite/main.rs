@@ -25,6 +25,7 @@ mod files;
 mod following;
 mod formats;
 mod fuzzing;
+mod generators;
 mod history;
 mod index_damage;
 mod interleaving;
