@@ -27,6 +27,7 @@ mod formats;
 mod fuzzing;
 mod generators;
 mod history;
+mod index_damage;
 mod interleaving;
 mod kafka;
 mod kafka_trouble;
