@@ -83,6 +83,11 @@ impl Messages {
         self.bytes.len()
     }
 
+    /// Makes room for so many `bytes` in all, and no more.
+    pub(crate) fn make_room(&mut self, bytes: usize) {
+        self.bytes.reserve_exact(bytes.saturating_sub(self.bytes.len()));
+    }
+
     /// Where the buffer ends now.
     pub(crate) fn end(&self) -> (usize, usize) {
         (self.bytes.len(), self.count)

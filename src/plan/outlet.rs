@@ -141,6 +141,9 @@ impl Outbox {
             self.record = (context.serial, 0, self.messages.end());
         } else if self.messages.bytes() > self.record.2.0 + MOST_FAN_OUT {
             context.refuse_fan_out("beam", &self.name)?;
+        } else if self.messages.bytes() > self.record.2.0 + MOST_FAN_OUT / 8 {
+            // Doubling could overshoot the limit by as much again.
+            self.messages.make_room(self.record.2.0 + MOST_FAN_OUT + 2 * LARGEST_MESSAGE);
         }
         self.record.1 += 1;
         Ok(Origin { position: context.origin.0, offset: context.origin.1, index: self.record.1 - 1 })

@@ -33,6 +33,8 @@ pub(crate) fn capped(command: &Command, mebibytes: usize) -> Command {
     shell.arg("-c").arg(format!(r#"ulimit -d {} && ulimit -t 60 && exec "$0" "$@""#, mebibytes << 10));
     shell.arg(command.get_program()).args(command.get_args());
     shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    // The cap is on addresses, and jemalloc would keep those of memory that it has given back.
+    shell.env("MALLOC_CONF", "retain:false");
     shell.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
     shell
 }
