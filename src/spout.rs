@@ -270,6 +270,12 @@ pub trait Reader {
         true
     }
 
+    /// Whether each poll's records share one slot and one envelope. Idle workers can then be given
+    /// copies of them.
+    fn can_lend(&self) -> bool {
+        false
+    }
+
     /// The partition in `slot`, with its offset past every record lent so far.
     fn position(&self, slot: usize) -> (&Partition, Pace);
 }

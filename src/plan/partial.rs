@@ -41,8 +41,8 @@ pub(super) trait Partial {
     fn set_purpose(&mut self, purpose: Purpose);
     /// Forgets what the record `serial` has staged.
     fn undo(&mut self, serial: u64);
-    /// Adds what is staged to the sums, and returns the bytes that they hold.
-    fn combine(&mut self) -> Result<usize>;
+    /// Adds what is staged to the sums, with no clock before `least_clock`. Returns the bytes that they hold.
+    fn combine(&mut self, least_clock: Time) -> Result<usize>;
     /// Hands `each` the encoded sums of a key and pane, oldest first, without what is staged.
     fn peek(&self, key: &[u8], pane: i64, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
     /// Moves each sum to the part of the summer that owns its key. Returns how many pairs made them.
@@ -188,6 +188,10 @@ impl<V: Value> PartialSums<V> {
         let keys = self.staged_keys.len() - earlier.last().map_or(0, |staged| staged.key_end);
         let bytes = size_of_val(own) + keys + self.staged_heap.len();
         self.safe_keys = self.staged_bytes() + MOST_FAN_OUT.saturating_sub(bytes) / Self::MOST_PER_BYTE;
+        // Doubling could overshoot the limit by as much again.
+        if (MOST_FAN_OUT / 8..MOST_FAN_OUT).contains(&bytes) {
+            self.staged.reserve_exact((MOST_FAN_OUT - bytes) / size_of::<Staged<V>>() + 1);
+        }
         if bytes > MOST_FAN_OUT { context.refuse_fan_out("store", &self.store) } else { Ok(()) }
     }
 
@@ -218,14 +222,15 @@ impl<V: Value> Partial for PartialSums<V> {
         self.shrink();
     }
 
-    fn combine(&mut self) -> Result<usize> {
+    fn combine(&mut self, least_clock: Time) -> Result<usize> {
         self.pairs += self.staged.len() as u64;
         let (mut staged, mut key_start, mut placed) = (self.staged.drain(..), 0, Vec::new());
         while !staged.as_slice().is_empty() {
             placed.reserve(WARMED_AT_ONCE);
             for &Staged { key_end, time, clock, .. } in staged.as_slice().iter().take(WARMED_AT_ONCE) {
                 let key = &self.staged_keys[std::mem::replace(&mut key_start, key_end)..key_end];
-                let address = self.placer.place(key, time, clock).ok_or_else(|| needs_archive(&self.store))?;
+                let address =
+                    self.placer.place(key, time, clock.max(least_clock)).ok_or_else(|| needs_archive(&self.store))?;
                 placed.push((address.hash(&self.seed), address));
             }
             self.sums.warm(placed.iter().map(|(hash, _)| *hash));
@@ -263,7 +268,7 @@ impl<V: Value> Partial for PartialSums<V> {
     }
 
     fn drain(&mut self, parts: &mut [Cells]) -> Result<u64> {
-        self.combine()?;
+        self.combine(Time::MIN)?;
         let mut encoded = Vec::new();
         for (address, sum) in self.sums.iter() {
             value::encode(sum, &mut encoded)?;

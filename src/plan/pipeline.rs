@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
 
 use super::context::{FOLLOWERS, guarded};
 use super::follow::{Announce, Announcement};
@@ -56,6 +57,8 @@ pub(crate) struct Pipeline {
     combines_each: bool,
     /// Whether the records were first read some time ago.
     pub replaying: bool,
+    /// For records that ran ahead of their turn: the clock before them, for which combining waits.
+    pub least_clock: Option<Arc<OnceLock<Time>>>,
 }
 
 impl Pipeline {
@@ -76,6 +79,7 @@ impl Pipeline {
             counts: vec![0; plan.counters.len()],
             combines_each: plan.reads_stores(&outside.idle),
             replaying: false,
+            least_clock: None,
             wiring,
         }
     }
@@ -154,9 +158,14 @@ impl Pipeline {
             self.counts[counter] = self.counts[counter].saturating_add(amount);
         }
         let combines = self.combines_each | std::mem::take(&mut self.context.crowded);
-        for partial in self.wiring.partials.iter().filter(|_| combines) {
-            let _ = partial.erased.borrow_mut().combine().map_err(|error| self.context.stop(error));
+        if combines && let Err(error) = self.combine_partials() {
+            self.context.stop(error);
         }
+    }
+
+    fn combine_partials(&self) -> Result<usize> {
+        let least_clock = self.least_clock.as_ref().map_or(Time::MIN, |clock| *clock.wait());
+        self.wiring.partials.iter().map(|partial| partial.erased.borrow_mut().combine(least_clock)).sum()
     }
 
     #[cold]
@@ -191,8 +200,8 @@ impl Pipeline {
     pub(crate) fn combine(&mut self) -> Result<usize> {
         self.context.check()?;
         self.refresh(false);
-        let partials = self.wiring.partials.iter().map(|partial| partial.erased.borrow_mut().combine());
-        partials.chain(self.wiring.outboxes.iter().map(|outbox| outbox.borrow_mut().combine())).sum()
+        let outboxes = self.wiring.outboxes.iter().map(|outbox| outbox.borrow_mut().combine());
+        [self.combine_partials()].into_iter().chain(outboxes).sum()
     }
 
     /// Empties the partial sums of `store` into one part for each summer. They are its deltas too.

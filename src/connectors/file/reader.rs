@@ -201,6 +201,10 @@ impl Reader for FileReader {
         Ok(true)
     }
 
+    fn can_lend(&self) -> bool {
+        true
+    }
+
     fn position(&self, slot: usize) -> (&Partition, Pace) {
         (&self.slots[slot].partition, self.slots[slot].pace)
     }

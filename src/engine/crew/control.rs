@@ -167,7 +167,7 @@ impl Control {
         self.wake();
     }
 
-    fn wake(&self) {
+    pub(super) fn wake(&self) {
         self.threads.lock().iter().for_each(Thread::unpark);
     }
 

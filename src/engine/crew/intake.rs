@@ -1,15 +1,21 @@
 //! One worker's reading: its readers, its operators, and what the open epoch has gathered.
 
+use std::sync::Arc;
 use std::task::Waker;
 
+use super::loans::Copies;
 use super::parked::Parked;
 use super::track::Track;
-use super::{Assignment, Job, LeastClocks, Pass, Report};
+use super::worker::Shared;
+use super::{Assignment, Job, Pass, Report};
 use crate::error::Result;
 use crate::ledger::{DeadLetter, Tally};
 use crate::plan::{Pipeline, Purpose};
 use crate::spout::{Pace, Partition, Reader};
 use crate::time::Time;
+
+/// A poll of fewer records shows that there is no backlog worth lending.
+const WORTH_LENDING: usize = 64;
 
 struct Source {
     /// Its place among the job's sources, and its spout's in the plan.
@@ -17,9 +23,14 @@ struct Source {
     reader: Box<dyn Reader>,
     /// By the reader's slots.
     tracks: Vec<Track>,
+    /// How many records its last poll gave.
+    last_poll: usize,
+    /// The raw bytes in its tracks' open chunks.
+    recorded: usize,
 }
 
 pub(super) struct Intake<'j> {
+    shared: &'j Shared,
     job: &'j Job,
     waker: Waker,
     sources: Vec<Source>,
@@ -30,18 +41,31 @@ pub(super) struct Intake<'j> {
     open_bytes: usize,
     report_bytes: usize,
     any_succeeded: bool,
+    /// Whether its own readers had nothing at the last poll.
+    is_idle: bool,
 }
 
 impl<'j> Intake<'j> {
-    pub(super) fn new(job: &'j Job, waker: Waker) -> Self {
+    pub(super) fn new(shared: &'j Shared) -> Self {
+        let job = &shared.job;
         let mut pipeline = Pipeline::new(&job.plan, &job.outside);
         pipeline.replaying = matches!(job.task.pass, Pass::Offline { .. });
         for (store, summing) in job.task.stores.iter().enumerate() {
             pipeline.set_purpose(store, summing.as_ref().map_or(Purpose::NONE, |summing| summing.purpose.clone()));
         }
         job.task.beams.iter().enumerate().for_each(|(beam, active)| pipeline.set_active(beam, *active));
-        let report = Report::new(&job.plan);
-        Self { job, waker, sources: Vec::new(), pipeline, report, open_bytes: 0, report_bytes: 0, any_succeeded: false }
+        Self {
+            shared,
+            job,
+            waker: shared.control.enlist(),
+            sources: Vec::new(),
+            pipeline,
+            report: Report::new(&job.plan),
+            open_bytes: 0,
+            report_bytes: 0,
+            any_succeeded: false,
+            is_idle: false,
+        }
     }
 
     pub(super) fn assign(&mut self, assignment: Assignment) -> Result<()> {
@@ -50,7 +74,7 @@ impl<'j> Intake<'j> {
             Some(index) => &mut self.sources[index],
             None => {
                 let reader = (self.job.sources[assignment.source].open)(self.waker.clone())?;
-                self.sources.push_mut(Source { id, reader, tracks: Vec::new() })
+                self.sources.push_mut(Source { id, reader, tracks: Vec::new(), last_poll: 0, recorded: 0 })
             }
         };
         source.reader.assign(assignment.partition.clone(), assignment.until)?;
@@ -58,38 +82,100 @@ impl<'j> Intake<'j> {
         Ok(())
     }
 
-    /// Runs a few records of each source through the operators. Returns whether more may be waiting.
-    pub(super) fn poll(&mut self, clocks: LeastClocks) -> Result<bool> {
-        let Self { job, pipeline, report, .. } = self;
-        let (mut busy, mut recorded, before) = (false, 0, (report.dead_letters.len(), report.chunks.len()));
-        pipeline.tick();
-        for Source { id: (_, spout), reader, tracks } in &mut self.sources {
-            let (mut records, letters) = (0, report.dead_letters.len());
-            let mut parked = Vec::new();
-            busy |= reader.poll(&mut |record| match pipeline.context().missed {
-                true => parked.push(Parked::copy(record)),
-                false => records += u64::from(tracks[record.slot].take(&record, &clocks, pipeline, job, report)),
-            })?;
-            if !parked.is_empty() {
-                pipeline.scout(*spout, parked.iter().map(Parked::record))?;
+    /// Runs a few records of each source through the operators, or else a loan. Returns whether more may be waiting.
+    pub(super) fn poll(&mut self, epoch: u64) -> Result<bool> {
+        let (loans, mut busy, mut has_lent) = (&self.shared.loans, false, false);
+        for index in 0..self.sources.len() {
+            let Source { reader, last_poll, tracks, .. } = &self.sources[index];
+            if *last_poll >= WORTH_LENDING && reader.can_lend() && loans.are_wanted() {
+                self.lend(index, epoch)?;
+                has_lent = true;
+                continue;
             }
-            for record in parked.iter().map(Parked::record) {
-                records += u64::from(tracks[record.slot].take(&record, &clocks, pipeline, job, report));
+            if tracks.iter().any(Track::has_lent) {
+                self.recall_loans(epoch)?;
             }
-            let dead_letters = (report.dead_letters.len() - letters) as u64;
-            report.tallies[*spout] += Tally { records, dead_letters };
-            self.any_succeeded |= records > dead_letters;
-            if let Pass::Online { archiving: true } = job.task.pass {
-                for (slot, track) in tracks.iter_mut().enumerate() {
-                    recorded += track.pack(reader.position(slot).0, report)?;
-                }
-            }
+            busy |= self.read(index)?;
         }
+        if self.is_idle == (busy || has_lent) {
+            self.is_idle = !self.is_idle;
+            loans.note_idle(self.is_idle);
+        }
+        Ok(busy || self.run_loan(epoch)? || has_lent)
+    }
+
+    fn read(&mut self, index: usize) -> Result<bool> {
+        let (job, clocks, pipeline, report) =
+            (self.job, self.shared.control.clocks(), &mut self.pipeline, &mut self.report);
+        let Source { id: (_, spout), reader, tracks, last_poll, recorded } = &mut self.sources[index];
+        let (spout, before) = (*spout, (report.dead_letters.len(), report.chunks.len()));
+        let (mut tried, mut parked) = (0, Vec::new());
+        pipeline.tick();
+        let busy = reader.poll(&mut |record| match pipeline.context().missed {
+            true => parked.push(Parked::copy(record)),
+            false => tried += usize::from(tracks[record.slot].take(&record, &clocks, pipeline, job, report)),
+        })?;
+        if !parked.is_empty() {
+            pipeline.scout(spout, parked.iter().map(Parked::record))?;
+        }
+        for record in parked.iter().map(Parked::record) {
+            tried += usize::from(tracks[record.slot].take(&record, &clocks, pipeline, job, report));
+        }
+        if let Pass::Online { archiving: true } = job.task.pass {
+            let pack = |(slot, track): (usize, &mut Track)| track.pack(reader.position(slot).0, report);
+            *recorded = tracks.iter_mut().enumerate().map(pack).sum::<Result<_>>()?;
+        }
+        *last_poll = tried;
+        self.end_poll(spout, tried as u64, before).map(|()| busy)
+    }
+
+    /// Combines what a poll has staged, and takes stock. `before` it, the report had so many dead letters and chunks.
+    fn end_poll(&mut self, spout: usize, records: u64, before: (usize, usize)) -> Result<()> {
+        let (letters, chunks) = (&self.report.dead_letters[before.0..], &self.report.chunks[before.1..]);
         let letter_bytes = |letter: &DeadLetter| size_of::<DeadLetter>() + letter.reason.len() + letter.payload.len();
-        self.report_bytes += report.dead_letters[before.0..].iter().map(letter_bytes).sum::<usize>();
-        self.report_bytes += report.chunks[before.1..].iter().map(|chunk| chunk.records.len()).sum::<usize>();
-        self.open_bytes = pipeline.combine()? + recorded;
-        Ok(busy)
+        self.report_bytes += letters.iter().map(letter_bytes).sum::<usize>();
+        self.report_bytes += chunks.iter().map(|chunk| chunk.records.len()).sum::<usize>();
+        let dead_letters = letters.len() as u64;
+        self.report.tallies[spout] += Tally { records, dead_letters };
+        self.any_succeeded |= records > dead_letters;
+        self.open_bytes = self.pipeline.combine()? + self.sources.iter().map(|source| source.recorded).sum::<usize>();
+        Ok(())
+    }
+
+    /// Reads ahead for the workers that are idle.
+    fn lend(&mut self, index: usize, epoch: u64) -> Result<()> {
+        let (Source { reader, tracks, last_poll, .. }, loans) = (&mut self.sources[index], &self.shared.loans);
+        while *last_poll >= WORTH_LENDING && loans.has_room() {
+            let mut copies = Copies::default();
+            reader.poll(&mut |record| copies.push(record))?;
+            *last_poll = copies.iter().len();
+            let last = copies.iter().next_back().map(|record| (record.slot, record.offset));
+            last.into_iter()
+                .zip([copies])
+                .for_each(|((slot, last), copies)| loans.offer(tracks[slot].lend(copies, last, epoch)));
+            self.shared.control.wake();
+        }
+        Ok(())
+    }
+
+    /// Runs the oldest loan of `epoch`, and returns whether there was one.
+    fn run_loan(&mut self, epoch: u64) -> Result<bool> {
+        let Some(mut loan) = self.shared.loans.take(epoch) else { return Ok(false) };
+        let (clocks, before) =
+            (self.shared.control.clocks(), (self.report.dead_letters.len(), self.report.chunks.len()));
+        self.pipeline.tick();
+        self.pipeline.least_clock = Some(Arc::clone(&loan.before));
+        let tried = Track::run_loan(&mut loan, &clocks, &mut self.pipeline, self.job, &mut self.report);
+        self.end_poll(loan.track.spout(), tried, before)?;
+        self.pipeline.least_clock = None;
+        Ok(true)
+    }
+
+    /// Returns once all records that it has lent have been run.
+    pub(super) fn recall_loans(&mut self, epoch: u64) -> Result<()> {
+        while self.sources.iter().flat_map(|source| &source.tracks).any(Track::awaits_loans) && self.run_loan(epoch)? {}
+        self.sources.iter_mut().flat_map(|source| &mut source.tracks).for_each(|track| track.await_loans(self.job));
+        Ok(())
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -124,7 +210,8 @@ impl<'j> Intake<'j> {
     /// Ends the epoch's reading, once the partial sums have been drained.
     pub(super) fn close(&mut self, lead: Time) -> Result<Report> {
         let mut report = std::mem::replace(&mut self.report, Report::new(&self.job.plan));
-        for Source { reader, tracks, .. } in &mut self.sources {
+        for Source { reader, tracks, recorded, .. } in &mut self.sources {
+            *recorded = 0;
             for (slot, track) in tracks.iter_mut().enumerate() {
                 let (partition, pace) = reader.position(slot);
                 track.close(partition, pace, lead, self.job, &mut report)?;

@@ -4,6 +4,7 @@ mod control;
 mod dataflow;
 mod intake;
 mod job;
+mod loans;
 mod parked;
 mod report;
 mod summer;
@@ -81,7 +82,8 @@ impl Crew {
     pub(super) fn start(job: Job, settings: &Settings, mut team: Option<Team>) -> Result<Self> {
         let (workers, control) = (job.task.workers, Arc::new(Control::new(&job, team.as_ref())));
         let (outbox, epochs) = mpsc::unbounded_channel();
-        let shared = worker::Shared { job, control: Arc::clone(&control), budget: settings.cache_size / workers / 3 };
+        let (loans, budget) = (loans::Loans::new(&job), settings.cache_size / workers / 3);
+        let shared = worker::Shared { job, control: Arc::clone(&control), loans, budget };
         let (shared, to_workers, of_peers) = (Arc::new(shared), outbox.clone(), outbox.downgrade());
         let work = move |worker: &mut Worker| worker::run(worker, &shared, &to_workers);
         let threads = match &mut team {

@@ -1,5 +1,8 @@
 //! One partition on its worker: its clock, its boundaries, and the fate of each record.
 
+use std::sync::Arc;
+
+use super::loans::{Baton, Copies, Loan};
 use super::{Assignment, Job, LeastClocks, Pass, Progress, Report};
 use crate::error::Result;
 use crate::ledger::{Boundary, DeadLetter, LetterId, Recorder};
@@ -24,6 +27,8 @@ pub(super) struct Track {
     hour: Option<BatchId>,
     skip: std::iter::Peekable<std::vec::IntoIter<u64>>,
     recorder: Option<Recorder>,
+    /// While records are on loan, the end of the last loan. The clock is then behind.
+    lent: Option<Baton>,
 }
 
 impl Track {
@@ -47,6 +52,7 @@ impl Track {
             skip: skip.into_iter().peekable(),
             recorder: matches!(job.task.pass, Pass::Online { archiving: true })
                 .then(|| Recorder::new(position, committed)),
+            lent: None,
         };
         track.raise(floor, offset, job, report);
         track
@@ -111,6 +117,65 @@ impl Track {
     fn raise(&mut self, to: Time, offset: u64, job: &Job, report: &mut Report) {
         self.clock = self.clock.max(to);
         self.note_boundary(offset, job, report);
+    }
+
+    /// Moves the clock over boundaries that another worker reports.
+    fn catch_up(&mut self, to: Time, job: &Job) {
+        self.raise(to, 0, job, &mut Report::default());
+    }
+
+    pub(super) fn spout(&self) -> usize {
+        self.spout
+    }
+
+    /// A copy that goes on from here with its own records, and passes over those at `skip`.
+    fn fork(&self, skip: Vec<u64>) -> Self {
+        let (reported, skip) = (self.reported.clone(), skip.into_iter().peekable());
+        Self { reported, skip, recorder: None, lent: None, ..*self }
+    }
+
+    /// Leaves the next records, up to the offset `last`, to whichever worker takes the loan.
+    pub(super) fn lend(&mut self, copies: Copies, last: u64, epoch: u64) -> Loan {
+        let skip = std::iter::from_fn(|| self.skip.next_if(|offset| *offset <= last)).collect();
+        let (track, after) = (self.fork(skip), Baton::default());
+        let before = self.lent.replace(Arc::clone(&after)).unwrap_or_else(|| Arc::new(self.clock.into()));
+        self.records += copies.iter().len() as u64;
+        Loan { epoch, copies, track, before, after }
+    }
+
+    /// Runs a loan's records. Returns how many were tried as events.
+    pub(super) fn run_loan(
+        loan: &mut Loan,
+        clocks: &LeastClocks,
+        pipeline: &mut Pipeline,
+        job: &Job,
+        report: &mut Report,
+    ) -> u64 {
+        let (mut exact, earlier) = (loan.track.fork(Vec::new()), report.boundaries.len());
+        let tried = loan.copies.iter().filter(|record| loan.track.take(record, clocks, pipeline, job, report)).count();
+        // A clock that starts behind crosses each true boundary too, along with some that have been passed.
+        exact.catch_up(*loan.before.wait(), job);
+        for Boundary { mark, clock, .. } in report.boundaries.split_off(earlier) {
+            exact.records = mark.records;
+            exact.raise(clock, mark.offset, job, report);
+        }
+        let _ = loan.after.set(exact.clock.max(loan.track.clock));
+        tried as u64
+    }
+
+    pub(super) fn has_lent(&self) -> bool {
+        self.lent.is_some()
+    }
+
+    pub(super) fn awaits_loans(&self) -> bool {
+        self.lent.as_ref().is_some_and(|last| last.get().is_none())
+    }
+
+    /// Waits for its loans, all of which must have been taken.
+    pub(super) fn await_loans(&mut self, job: &Job) {
+        if let Some(last) = self.lent.take() {
+            self.catch_up(*last.wait(), job);
+        }
     }
 
     #[cold]

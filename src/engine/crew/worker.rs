@@ -11,6 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::dataflow::{self, Input, Parcel};
 use super::intake::Intake;
+use super::loans::Loans;
 use super::{Control, Epoch, Job, Report};
 use crate::codec::Cells;
 use crate::error::{Error, Result};
@@ -27,7 +28,7 @@ const POLL_EVERY: Duration = Duration::from_millis(20);
 pub(super) struct Shared {
     pub job: Job,
     pub control: Arc<Control>,
-
+    pub loans: Loans,
     /// One worker's bytes for its partial sums, and for each generation of its caches.
     pub budget: usize,
 }
@@ -60,7 +61,7 @@ pub(super) fn run(worker: &mut Worker, shared: &Arc<Shared>, sender: &UnboundedS
     let (outbox, closed) = (Outbox(sender.clone(), Arc::clone(control)), Rc::new(Cell::new(0)));
     let mut input = dataflow::build(worker, shared, &outbox, Rc::clone(&closed));
     input.advance_to(shared.job.task.last_epoch + 1);
-    let mut intake = Intake::new(&shared.job, control.enlist());
+    let mut intake = Intake::new(shared);
     while !control.has_dealt() && !control.aborted.is_cancelled() {
         worker.step_or_park(Some(POLL_EVERY));
     }
@@ -88,7 +89,7 @@ fn read(
         let full = intake.bytes() >= shared.budget;
         // A lookup in a store must find all earlier epochs there.
         let early = reads_stores && control.applied() + 1 < epoch;
-        let busy = !full && !stopping && !early && intake.poll(control.clocks())?;
+        let busy = !full && !stopping && !early && intake.poll(epoch)?;
         if !finished && !busy && intake.is_finished() {
             (finished, last_to_finish) = (true, control.note_finished());
         }
@@ -123,6 +124,7 @@ fn read(
 
 /// Sends each summer its partial sums, and opens the next epoch.
 fn close(worker: &Worker, shared: &Shared, intake: &mut Intake<'_>, input: &mut Input) -> Result<()> {
+    intake.recall_loans(*input.time())?;
     let mut parcels: Vec<_> = (0..worker.peers()).map(|to| Parcel { to, partials: Vec::new(), report: None }).collect();
     let (plan, mut deltas, mut summed) = (&shared.job.plan, Vec::new(), Vec::new());
     for store in 0..plan.stores.len() {

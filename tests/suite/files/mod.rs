@@ -1,5 +1,6 @@
 //! Files as spouts.
 
+mod lending;
 mod reading;
 mod rotation;
 
