@@ -272,7 +272,7 @@ pub trait Reader {
 
     /// Whether each poll's records share one slot and one envelope. Idle workers can then be given
     /// copies of them.
-    fn can_lend(&self) -> bool {
+    fn can_be_shared(&self) -> bool {
         false
     }
 

@@ -43,7 +43,7 @@ impl Guards {
 impl Guard {
     fn check(&mut self, epoch: Tally, report: &Report) -> Result<()> {
         // A record that is merely late for one store has not failed, and a retried one says nothing of the spout.
-        let mut failures = report
+        let failures = report
             .dead_letters
             .iter()
             .filter(|letter| letter.spout == self.spout && letter.store.is_none() && letter.source != Retries::SOURCE);
@@ -51,7 +51,7 @@ impl Guard {
         let Tally { records, dead_letters: failed } = self.stretch;
         if failed * 100 < records * FAILING {
             (self.has_worked, self.stretch, self.first) = (true, Tally::default(), None);
-        } else if let Some(letter) = failures.next() {
+        } else if let Some(letter) = failures.min_by_key(|letter| (letter.id.position, letter.offset)) {
             let first = self
                 .first
                 .get_or_insert_with(|| format!("offset {} of {}: {}", letter.offset, letter.source, letter.reason));

@@ -22,7 +22,7 @@ pub(crate) use context::{Context, Push, Rejection, panic_message};
 pub(crate) use outlet::{BeamPlan, Binding, OpenBeam, Outbox, Outlet, check_size};
 pub(crate) use outside::{Idle, Outside, Past};
 pub(crate) use partial::{PartialSums, Purpose};
-pub(crate) use pipeline::{Feed, Pipeline, Wiring};
+pub(crate) use pipeline::{Baton, Feed, Pipeline, Wiring};
 pub use reference::Reference;
 pub use store::Row;
 pub(crate) use store::{Declared, Kind, StorePlan};

@@ -17,6 +17,9 @@ use crate::time::Time;
 /// A spout's format with everything downstream of it.
 pub(crate) type Feed<'a> = Box<dyn FnMut(&mut Context, &Record<'_>) -> Result<(), Rejection> + 'a>;
 
+/// The clock at which some records have ended, once that is known.
+pub(crate) type Baton = Arc<OnceLock<Time>>;
+
 /// The ends of one worker's operators, for those upstream to connect to.
 pub(crate) struct Wiring {
     pub outside: Outside,
@@ -58,7 +61,7 @@ pub(crate) struct Pipeline {
     /// Whether the records were first read some time ago.
     pub replaying: bool,
     /// For records that ran ahead of their turn: the clock before them, for which combining waits.
-    pub least_clock: Option<Arc<OnceLock<Time>>>,
+    pub baton: Option<Baton>,
 }
 
 impl Pipeline {
@@ -79,7 +82,7 @@ impl Pipeline {
             counts: vec![0; plan.counters.len()],
             combines_each: plan.reads_stores(&outside.idle),
             replaying: false,
-            least_clock: None,
+            baton: None,
             wiring,
         }
     }
@@ -163,8 +166,14 @@ impl Pipeline {
         }
     }
 
+    /// The least that the staged records' clocks can be. Call it only between records.
+    pub(crate) fn await_baton(&self) -> Time {
+        // Whoever has the baton may be queued for a table, behind a writer that waits for us.
+        self.baton.as_ref().inspect(|_| self.refresh(false)).map_or(Time::MIN, |clock| *clock.wait())
+    }
+
     fn combine_partials(&self) -> Result<usize> {
-        let least_clock = self.least_clock.as_ref().map_or(Time::MIN, |clock| *clock.wait());
+        let least_clock = self.await_baton();
         self.wiring.partials.iter().map(|partial| partial.erased.borrow_mut().combine(least_clock)).sum()
     }
 

@@ -201,7 +201,7 @@ impl Reader for FileReader {
         Ok(true)
     }
 
-    fn can_lend(&self) -> bool {
+    fn can_be_shared(&self) -> bool {
         true
     }
 

@@ -11,7 +11,7 @@ use super::{Assignment, Job, Pass, Report};
 use crate::error::Result;
 use crate::ledger::{DeadLetter, Tally};
 use crate::plan::{Pipeline, Purpose};
-use crate::spout::{Pace, Partition, Reader};
+use crate::spout::{Pace, Partition, Reader, Record};
 use crate::time::Time;
 
 /// A poll of fewer records shows that there is no backlog worth lending.
@@ -87,7 +87,7 @@ impl<'j> Intake<'j> {
         let (loans, mut busy, mut has_lent) = (&self.shared.loans, false, false);
         for index in 0..self.sources.len() {
             let Source { reader, last_poll, tracks, .. } = &self.sources[index];
-            if *last_poll >= WORTH_LENDING && reader.can_lend() && loans.are_wanted() {
+            if *last_poll >= WORTH_LENDING && reader.can_be_shared() && loans.are_wanted() {
                 self.lend(index, epoch)?;
                 has_lent = true;
                 continue;
@@ -145,14 +145,15 @@ impl<'j> Intake<'j> {
     /// Reads ahead for the workers that are idle.
     fn lend(&mut self, index: usize, epoch: u64) -> Result<()> {
         let (Source { reader, tracks, last_poll, .. }, loans) = (&mut self.sources[index], &self.shared.loans);
-        while *last_poll >= WORTH_LENDING && loans.has_room() {
+        for _ in 0..loans.room() {
+            if *last_poll < WORTH_LENDING {
+                break;
+            }
             let mut copies = Copies::default();
             reader.poll(&mut |record| copies.push(record))?;
             *last_poll = copies.iter().len();
-            let last = copies.iter().next_back().map(|record| (record.slot, record.offset));
-            last.into_iter()
-                .zip([copies])
-                .for_each(|((slot, last), copies)| loans.offer(tracks[slot].lend(copies, last, epoch)));
+            let Some(Record { slot, offset: last, .. }) = copies.iter().next_back() else { break };
+            loans.offer(tracks[slot].lend(copies, last, epoch));
             self.shared.control.wake();
         }
         Ok(())
@@ -164,10 +165,10 @@ impl<'j> Intake<'j> {
         let (clocks, before) =
             (self.shared.control.clocks(), (self.report.dead_letters.len(), self.report.chunks.len()));
         self.pipeline.tick();
-        self.pipeline.least_clock = Some(Arc::clone(&loan.before));
+        self.pipeline.baton = Some(Arc::clone(&loan.before));
         let tried = Track::run_loan(&mut loan, &clocks, &mut self.pipeline, self.job, &mut self.report);
         self.end_poll(loan.track.spout(), tried, before)?;
-        self.pipeline.least_clock = None;
+        self.pipeline.baton = None;
         Ok(true)
     }
 

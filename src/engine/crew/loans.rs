@@ -8,20 +8,17 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::track::Track;
 use super::{Job, Pass};
+use crate::plan::Baton;
 use crate::spout::{OwnedEnvelope, Record};
 use crate::time::Time;
 
 /// How many loans may wait for each worker.
 const WAITING_EACH: usize = 4;
-
-/// The clock at which a loan has ended, once that is known.
-pub(super) type Baton = Arc<OnceLock<Time>>;
 
 /// Copies of the records of one poll.
 #[derive(Default)]
@@ -109,8 +106,8 @@ impl Loans {
         self.most_waiting > 0 && self.idle_workers.load(Relaxed) > 0
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        self.waiting.lock().len() < self.most_waiting
+    pub(super) fn room(&self) -> usize {
+        self.most_waiting.saturating_sub(self.waiting.lock().len())
     }
 
     pub(super) fn offer(&self, loan: Loan) {

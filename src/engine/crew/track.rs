@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::loans::{Baton, Copies, Loan};
+use super::loans::{Copies, Loan};
 use super::{Assignment, Job, LeastClocks, Pass, Progress, Report};
 use crate::error::Result;
 use crate::ledger::{Boundary, DeadLetter, LetterId, Recorder};
-use crate::plan::Pipeline;
+use crate::plan::{Baton, Pipeline};
 use crate::spout::{Pace, Partition, Record};
 use crate::store::Mark;
 use crate::time::{BatchId, Batcher, Time};
@@ -154,7 +154,7 @@ impl Track {
         let (mut exact, earlier) = (loan.track.fork(Vec::new()), report.boundaries.len());
         let tried = loan.copies.iter().filter(|record| loan.track.take(record, clocks, pipeline, job, report)).count();
         // A clock that starts behind crosses each true boundary too, along with some that have been passed.
-        exact.catch_up(*loan.before.wait(), job);
+        exact.catch_up(pipeline.await_baton(), job);
         for Boundary { mark, clock, .. } in report.boundaries.split_off(earlier) {
             exact.records = mark.records;
             exact.raise(clock, mark.offset, job, report);
