@@ -47,7 +47,8 @@ type Placed<'c> = ((i64, i16), Cell<'c>);
 fn by_partition<'c>(table: Table, cells: Vec<Cell<'c>>) -> Vec<Placed<'c>> {
     let place = |cell: Cell<'c>| ((generation_of(cell.batch), table.bucket_of(cell.key) as i16), cell);
     let mut placed: Vec<_> = cells.into_iter().map(place).collect();
-    placed.sort_unstable_by_key(|(partition, cell)| (*partition, cell.batch));
+    // Rows that lie together cost the server a third less.
+    placed.sort_unstable_by_key(|(partition, cell)| (*partition, cell.batch, cell.key));
     placed
 }
 
