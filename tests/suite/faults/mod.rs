@@ -53,6 +53,11 @@ impl Tally {
         self.kinds.lock().values().sum()
     }
 
+    /// Whether there is time to begin with a kill at every step.
+    fn is_long(&self) -> bool {
+        self.most >= 1000
+    }
+
     fn is_done(&self) -> bool {
         self.total() >= self.most || self.began.elapsed() >= self.longest
     }

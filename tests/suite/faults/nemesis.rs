@@ -29,6 +29,18 @@ enum Victim {
     Reader,
 }
 
+impl Victim {
+    /// Those that are listed twice are drawn twice as often.
+    fn steps(self, on_disk: bool) -> Vec<Step> {
+        match self {
+            Self::Writer if on_disk => [LEDGER_STEPS, KAFKA_STEPS].concat(),
+            Self::Writer => [LEDGER_STEPS, KAFKA_STEPS, APPLY_STEPS].concat(),
+            Self::Offline => OFFLINE_STEPS.to_vec(),
+            Self::Reader => Vec::new(),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Blow {
     Kill,
@@ -87,12 +99,8 @@ impl Draw {
     }
 
     fn at_a_step(random: &mut Rng, victim: Victim, on_disk: bool) -> Fault {
-        let steps = match victim {
-            Victim::Writer if on_disk => [LEDGER_STEPS, KAFKA_STEPS].concat(),
-            Victim::Writer => [LEDGER_STEPS, KAFKA_STEPS, APPLY_STEPS].concat(),
-            _ => OFFLINE_STEPS.to_vec(),
-        };
-        let (step, either) = (random.choice(steps).unwrap(), random.choice([Moment::Before, Moment::After]).unwrap());
+        let (step, either) =
+            (random.choice(victim.steps(on_disk)).unwrap(), random.choice([Moment::Before, Moment::After]).unwrap());
         let (blow, moment) = match random.u8(..20) {
             ..5 => (Blow::Kill, either),
             5..8 => (Blow::Pause, either),
@@ -134,10 +142,26 @@ pub(super) async fn torment(lane: &Lane<'_>, mut random: Rng, tally: &Tally) {
     futures::future::join_all(victims.map(|victim| pursue(lane, victim, random.fork(), tally))).await;
 }
 
+/// A kill before and after each of the victim's steps.
+fn every_kill(victim: Victim, on_disk: bool) -> Vec<Fault> {
+    let mut steps = victim.steps(on_disk);
+    steps.dedup();
+    let kill = |step, moment| Fault::At { blow: Blow::Kill, moment, step, skip: 0 };
+    steps.into_iter().flat_map(|step| [kill(step, Moment::Before), kill(step, Moment::After)]).collect()
+}
+
 async fn pursue(lane: &Lane<'_>, victim: Victim, mut random: Rng, tally: &Tally) {
+    let mut owed = if tally.is_long() { every_kill(victim, lane.layout.on_disk) } else { Vec::new() };
     while !tally.is_done() {
-        let draw = Draw::new(&mut random, victim, lane.layout.on_disk);
-        inject(lane, &draw, || tally.note(&lane.name, &draw.kind(), &format!("{draw:?}"))).await;
+        let draw = match owed.last() {
+            Some(&fault) => Draw { victim, fault, length: Duration::ZERO, overlaps: false },
+            None => Draw::new(&mut random, victim, lane.layout.on_disk),
+        };
+        let note = || {
+            owed.pop();
+            tally.note(&lane.name, &draw.kind(), &format!("{draw:?}"));
+        };
+        inject(lane, &draw, note).await;
         match victim {
             Victim::Reader => lane.rest(draw.length * 4).await,
             _ if draw.overlaps => {}
@@ -148,10 +172,11 @@ async fn pursue(lane: &Lane<'_>, victim: Victim, mut random: Rng, tally: &Tally)
             }
         }
     }
+    assert!(owed.is_empty(), "{}: the run ended before these had struck: {owed:?}", lane.name);
 }
 
 /// Calls `note` when the fault strikes.
-async fn inject(lane: &Lane<'_>, draw: &Draw, note: impl Fn()) {
+async fn inject(lane: &Lane<'_>, draw: &Draw, note: impl FnOnce()) {
     // A process that has just been killed is replaced first, or the fault would be wasted on it.
     lane.rest(Duration::from_millis(50)).await;
     let (trap, number) = match draw.victim {
