@@ -12,6 +12,9 @@ use crate::settings::Settings;
 use crate::spout::Partition;
 use crate::time::Time;
 
+/// The years 2001 to 2096 in epoch seconds, which as milliseconds are five weeks of 1970.
+const LIKE_SECONDS: std::ops::Range<i64> = 1_000_000_000..4_000_000_000;
+
 pub(super) struct Reading<'r> {
     plan: &'r Plan,
     until_end: bool,
@@ -21,6 +24,7 @@ pub(super) struct Reading<'r> {
     /// Whether each position that is being read has a backlog.
     behind: BTreeMap<usize, bool>,
     guards: Guards,
+    told_of_seconds: bool,
 }
 
 impl<'r> Reading<'r> {
@@ -32,6 +36,7 @@ impl<'r> Reading<'r> {
             guards: Guards::new(plan, settings, &head.tallies),
             head,
             behind: BTreeMap::new(),
+            told_of_seconds: false,
         }
     }
 
@@ -127,6 +132,10 @@ impl<'r> Reading<'r> {
                 Partition { end: at.partition.end.map(|end| end.max(partition.offset)), ..partition.clone() };
             (at.records, at.clock) = (*records, *clock);
             self.behind.insert(*position, *backlog);
+            if LIKE_SECONDS.contains(&clock.millis()) && !std::mem::replace(&mut self.told_of_seconds, true) {
+                let spout = &at.spout;
+                tracing::warn!("spout `{spout}` has times such as {clock}; if they are seconds, multiply them by 1000");
+            }
         }
         let least = self.behind.keys().map(|position| head.positions[*position].clock).min();
         head.watermark = head.watermark.max(least.unwrap_or(Time::MIN));

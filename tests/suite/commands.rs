@@ -257,3 +257,10 @@ fn completions_name_the_program_and_its_flags() {
         assert_says(&script, flag);
     }
 }
+
+#[test]
+fn times_that_look_like_seconds_are_pointed_out() {
+    let site = Site::embedded();
+    site.append("in", lines([view("a", 1_466_985_600)]));
+    assert_says(site.call("adstats", &["run", "--until-end", "--spout", "input"]).ok().err, "if they are seconds");
+}

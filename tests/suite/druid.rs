@@ -221,3 +221,21 @@ async fn another_topic_or_stale_offsets_are_refused_beforehand() {
     datasource.await_sums("kind", &["n"], &sums(&[("new", [1]), ("old", [1])])).await;
     datasource.terminate().await;
 }
+
+/// druid-io/tranquility#282
+#[tokio::test]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_killed_task_does_not_close_its_hour() {
+    let (_shared, site, datasource) = (DRUID.read().await, Site::embedded(), Datasource::new());
+    let deployment = beaming(&site, &plan(counting()), &datasource.url());
+    add(&site, "k", 0, 2);
+    finish(&deployment).await.unwrap();
+    datasource.await_sums("kind", &["n"], &sums(&[("k", [2])])).await;
+    let task = datasource.tasks("index_kafka").await.remove(0);
+    datasource.overlord("POST", &format!("task/{task}/shutdown")).await;
+    eventually("the task had gone", async || !datasource.tasks("index_kafka").await.contains(&task)).await;
+    add(&site, "k", 1, 3);
+    finish(&deployment).await.unwrap();
+    datasource.await_sums("kind", &["n"], &sums(&[("k", [5])])).await;
+    datasource.terminate().await;
+}

@@ -274,3 +274,16 @@ fn an_offline_run_has_a_view_loaded_again_only_if_it_changes_a_total() -> Result
     assert_eq!(harness.get("best", "0")?, json!([{"key": "a", "value": 12}]));
     Ok(())
 }
+
+/// apache/kafka#6694. Each of the harness's runs is a restart.
+#[test]
+fn the_watermark_outlasts_a_restart() -> Result<()> {
+    let mut harness = Harness::new(|t| seconds(t).closed().map(brief).write(t.beam("closed")))?;
+    harness.feed("events", events(&[("a", 1, 100), ("a", 1, 2500)]))?;
+    assert_eq!(announced(&mut harness)?, "a@0=1");
+    harness.feed("events", events(&[("a", 1, 200)]))?;
+    assert_eq!(announced(&mut harness)?, "a@0=1 a@0=2!");
+    harness.feed("events", events(&[("b", 1, 9000)]))?;
+    assert_eq!(announced(&mut harness)?, "a@0=1 a@0=2! a@2000=1");
+    Ok(())
+}

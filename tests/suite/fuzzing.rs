@@ -112,3 +112,39 @@ async fn however_files_grew_a_rebuild_finds_the_records_that_were_counted() {
     });
     grow_and_rebuild(rows.unwrap(), "name,note\n", "a,\"b\r\n\"\"c\"\"\"\r\nd,e\n\"f\rg\",h\r").await;
 }
+
+#[tokio::test]
+async fn a_damaged_file_of_json_objects_is_read_or_refused() {
+    if !is_capped("fuzzing::a_damaged_file_of_json_objects_is_read_or_refused", 400) {
+        return;
+    }
+    let event = serde_json::json!({"ad_id": "a\"]}", "event_type": "view", "event_time": 1, "x": [{"y": "\\"}]});
+    let (samples, mut random) =
+        ([format!("[{event},\n{event}]"), format!("{event:#}\n{event:#}\n")], Rng::with_seed(seed()));
+    for sample in samples.iter().cycle().take(rounds(40)) {
+        let (site, bytes) = (Site::embedded(), mutated(sample.as_bytes(), &mut random));
+        site.append("in", &bytes);
+        let deployment = site.deploy_with(&adstats(), |settings| settings.keep_going = true);
+        let said = match finish(&deployment).await {
+            Ok(()) => dead_letters(&deployment).await.into_iter().map(|letter| letter.reason).collect::<String>(),
+            Err(error) => error.to_string(),
+        };
+        assert!(!said.contains("panicked"), "{}: {said}", bytes.escape_ascii());
+    }
+}
+
+#[test]
+fn damaged_text_upsets_no_parser() {
+    let mut random = Rng::with_seed(seed());
+    let samples = [
+        "kafka://a:1,[::1]:2/t,u?sasl.password=%C3%A9&b=c",
+        r#"{"name":"n","fields":[{"name":"id","type":"int"},{"name":"t","type":"text"}],"indexes":[{"key":"t"}]}"#,
+        "2016-06-27T02:00:00.1239+02:00",
+        "00112233445566778899aabbccddeeff0011223344556677",
+    ];
+    for sample in samples.iter().cycle().take(rounds(8000)) {
+        let text = String::from_utf8_lossy(&mutated(sample.as_bytes(), &mut random)).into_owned();
+        let _ = (text.parse::<Place>(), text.parse::<Time>(), text.parse::<Start>(), text.parse::<LetterId>());
+        let _ = (text.parse::<summerhouse::objects::Keyspace>(), text.parse::<summerhouse::objects::Cursor>());
+    }
+}

@@ -162,3 +162,22 @@ async fn lost_input_stops_the_run() {
     }
     assert_eq!(counts(&site.deploy(&wordcount())).await, "a=10 b=5");
 }
+
+/// apache/beam#40176
+#[tokio::test]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_partition_that_is_never_written_keeps_no_window_open() {
+    let plan = Plan::new(|t| {
+        let events = t.spout("events", json(|time: &i64| *time)).map(|_| ("k", 1u64));
+        let sums = events.window(Tumbling::seconds(10)).sum_by_key(t.store("sums", Batcher::minutes(1)));
+        sums.closed().map(|window| window.value).write(t.beam("closed"));
+    });
+    let (site, topic) = (Site::embedded(), Topic::new(2).await);
+    // Each send begins with partition 0.
+    ["1000", "2000", "25000"].into_iter().for_each(|time| topic.send([time]));
+    let deployment = deploy(&site, &plan.unwrap(), &topic.url(), |settings| {
+        (settings.beams.default, settings.until_end) = (Some(Place::Path(site.path("out"))), false);
+    });
+    during(&deployment, eventually("the window closed", async || crate::beams::lines_in(&site.path("out")) == ["2"]))
+        .await;
+}

@@ -86,3 +86,99 @@ async fn a_broker_that_is_slow_to_connect_to_is_reached() {
     let beam = connectors::open_beam("out", &topic.url().parse().unwrap(), &site.settings()).unwrap();
     beam.check().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_beam_that_may_not_read_its_markers_is_refused() {
+    let site = Site::embedded();
+    let (mock, topic) = Mock::new(&site);
+    site.append("in", "a\n");
+    finish(&copying(&site, &topic.url(), true)).await.unwrap();
+    let place = format!("{}?check.crcs=false", topic.url()).parse().unwrap();
+    let mut beam = connectors::open_beam("out", &place, &site.settings()).unwrap();
+    mock.cluster().request_errors(Request::Fetch, &[Reply::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED; 10]);
+    let error = beam.open().await.unwrap_err();
+    assert!(matches!(error, Error::Refused { .. }), "{error}");
+}
+
+#[tokio::test]
+async fn a_batch_with_a_wrong_checksum_stops_the_run_and_is_not_skipped() {
+    let (site, patience) = (Site::embedded(), Duration::from_secs(30));
+    let (_mock, topic) = Mock::new(&site);
+    topic.send(["a"]);
+    assert_eq!(count(&site, &topic).await.unwrap(), "a=1");
+    // The mock's transaction markers have no checksum.
+    let producer = topic.producer(&[("transactional.id", "t")]);
+    producer.init_transactions(patience).and_then(|()| producer.begin_transaction()).unwrap();
+    topic.send_with(&producer, ["b"]);
+    producer.commit_transaction(patience).unwrap();
+    topic.send(["c"]);
+    for _ in 0..2 {
+        assert_fails(count(&site, &topic).await, "failed CRC32C check");
+    }
+    assert!(!counts(&site.deploy(&wordcount())).await.contains('c'));
+    let unchecked = format!("{}?check.crcs=false", topic.url());
+    let deployment = site.deploy_with(&wordcount(), |settings| _ = settings.spouts.bind(&unchecked));
+    finish(&deployment).await.unwrap();
+    assert_eq!(counts(&deployment).await, "a=1 b=1 c=1");
+}
+
+#[tokio::test]
+async fn a_beam_without_the_right_to_write_is_refused() {
+    for (request, reply) in [
+        (Request::InitProducerId, Reply::RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED),
+        (Request::Produce, Reply::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED),
+    ] {
+        let site = Site::embedded();
+        let (mock, topic) = Mock::new(&site);
+        site.append("in", "a\n");
+        mock.cluster().request_errors(request, &[reply; 10]);
+        let error = finish(&copying(&site, &topic.url(), true)).await.unwrap_err();
+        assert!(matches!(error, Error::Refused { .. }), "{error}");
+    }
+}
+
+/// As a process, since librdkafka holds the last commit of offsets for 45 s.
+#[tokio::test]
+async fn a_spout_needs_no_right_to_a_consumer_group() {
+    let site = Site::embedded();
+    let (mock, topic) = Mock::new(&site);
+    topic.send(["a"]);
+    let refusals = [Reply::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED; 1000];
+    mock.cluster().request_errors(Request::FindCoordinator, &refusals);
+    let began = std::time::Instant::now();
+    site.call("wordcount", &["run", "--until-end", "--spout", &topic.url()]).ok();
+    assert!(began.elapsed() < Duration::from_secs(30), "{:?}", began.elapsed());
+    assert_eq!(counts(&site.deploy(&wordcount())).await, "a=1");
+}
+
+#[tokio::test]
+async fn properties_that_cannot_work_are_refused() {
+    let site = Site::embedded();
+    let (_mock, topic) = Mock::new(&site);
+    for (options, refusal) in [
+        ("auto.offset.reset=latest", "is always `error`"),
+        ("enable.auto.commit=true", "is always `false`"),
+        ("security.protocol=SASL_PLAINTEXT&sasl.mechanism=GSSAPI", "GSSAPI"),
+    ] {
+        let url = format!("{}?{options}", topic.url());
+        site.call("wordcount", &["run", "--until-end", "--spout", &url]).fails(refusal);
+    }
+    let url = format!("{}?enable.idempotence=false", topic.url());
+    assert_fails(finish(&copying(&site, &url, true)).await, "is always `true`");
+}
+
+#[tokio::test]
+async fn a_marker_of_format_1_is_read_and_a_newer_one_refused() {
+    let site = Site::embedded();
+    let (_mock, topic) = Mock::new(&site);
+    let markers = Topic { name: format!("t.summerhouse.{}.out", site.name), ..topic.clone() };
+    let plain = b"\x83\xa7receipt\x82\xa6writer\x07\xa5epoch\x03\xa8topic_id\xc4\x00\xa4ends\x81\x00\x05";
+    let packed = lz4_flex::block::compress_prepend_size(plain);
+    let checksum = (xxhash_rust::xxh3::xxh3_64(&packed) as u32).to_le_bytes();
+    let marker = |format: u8| [&[format][..], &packed[..], &checksum[..]].concat();
+    let mut beam = connectors::open_beam("out", &topic.url().parse().unwrap(), &site.settings()).unwrap();
+    markers.send([marker(1)]);
+    assert_eq!(beam.open().await.unwrap(), Some(summerhouse::beam::Receipt { writer: 7, epoch: 3 }));
+    markers.send([marker(99)]);
+    assert_fails(beam.open().await, "it has format 99");
+}

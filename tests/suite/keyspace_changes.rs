@@ -146,3 +146,54 @@ async fn too_many_tombstones_are_not_waited_out() {
     assert!(matches!(&error, Error::Refused { cause, .. } if cause.contains("gc_grace_seconds")), "{error}");
     ledger.clear("s").await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs the servers: run scripts/test"]
+async fn no_read_is_short_just_after_a_truncation() {
+    let keyspace = Keyspace::new().await;
+    for table in ["cells", "batches"] {
+        let site = keyspace.site();
+        site.append("in", "a\n");
+        let deployment = run(&site).await.unwrap();
+        let read = Box::pin(async {
+            loop {
+                match deployment.get("counts", "a", ..).await {
+                    Ok(rows) => assert_eq!(rows.len(), 1, "a short read after truncating `{table}`"),
+                    Err(error) => break error,
+                }
+            }
+        });
+        let truncation = format!("TRUNCATE $.{table}");
+        let (error, ()) = tokio::join!(read, keyspace.execute(&truncation));
+        assert_says(error, "has lost the rows");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs the servers: run scripts/test"]
+async fn emptying_the_table_of_begun_epochs_loses_nothing() {
+    let keyspace = Keyspace::new().await;
+    let site = keyspace.site();
+    site.append("in", "a\n");
+    run(&site).await.unwrap();
+    keyspace.execute("TRUNCATE $.begun").await;
+    site.append("in", "a b\n");
+    assert_eq!(counts(&run(&site).await.unwrap()).await, "a=2 b=1");
+}
+
+#[tokio::test]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_cell_lies_where_format_1_put_it() {
+    let (store, table) = (Site::cassandra().await.database().await.store, Table::online(4096));
+    let cells: Cells = [Cell { key: b"k", window: 9, batch: BatchId(-31), value: b"v" }].into_iter().collect();
+    store.write(table, 5, Arc::new([cells])).await.unwrap();
+    let cql = format!(
+        "SELECT key, batch_id, window_start, value, WRITETIME(value) FROM suite.cells
+         WHERE table_id = {} AND generation = -1 AND bucket = {}",
+        table.id,
+        xxhash_rust::xxh3::xxh3_64(b"k") % 4096
+    );
+    let rows = Keyspace::new().await.session.query_unpaged(cql, ()).await.unwrap().into_rows_result().unwrap();
+    let row: (Vec<u8>, i64, i64, Vec<u8>, i64) = rows.single_row().unwrap();
+    assert_eq!(row, (b"k".to_vec(), -31, 9, b"v".to_vec(), (1 << 40) | 5));
+}

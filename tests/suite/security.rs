@@ -149,3 +149,83 @@ async fn secrets_reach_no_log_status_metric_or_stored_record() {
     let leaks = shown.iter().flat_map(|text| text.lines()).filter(|it| it.contains("hunter2") || it.contains(PASSWORD));
     assert_eq!(leaks.collect::<Vec<_>>(), [""; 0]);
 }
+
+#[tokio::test]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_user_without_rights_is_refused_and_not_kept_waiting() {
+    let _alone = SERVERS.lock().await;
+    let (site, topic) = (Site::embedded(), fresh_name());
+    generate(&topic);
+    let url = kafka(&topic, "PLAIN", PASSWORD).replace("username=summerhouse", "username=nobody");
+    site.call("adstats", &["run", "--until-end", "--spout", &url]).fails("TopicAuthorizationFailed");
+    site.append("in", "a\n");
+    assert_fails(finish(&crate::topic_changes::copying(&site, &url, true)).await, "TopicAuthorizationFailed");
+}
+
+#[tokio::test]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_beam_logs_in_too_and_a_real_login_reaches_no_log() {
+    let _alone = SERVERS.lock().await;
+    let (source, topic) = (Site::embedded(), fresh_name());
+    // The second run must read the first one's marker.
+    for line in ["a\n", "a b\n"] {
+        source.append("in", line);
+        finish(&crate::topic_changes::copying(&source, &kafka(&topic, "SCRAM-SHA-256", PASSWORD), true)).await.unwrap();
+    }
+    // The usual name and the CA's path have the password in them.
+    let site = Site { name: format!("logs-{}", fresh_name()), store: cassandra("cassandra"), ..Site::embedded() };
+    let ca = env("SUMMERHOUSE_TEST_CA");
+    std::fs::copy(&ca, site.path("ca.pem")).unwrap();
+    let store = site.store.replace(&ca, "ca.pem");
+    for mechanism in ["PLAIN", "SCRAM-SHA-512"] {
+        let spout = kafka(&topic, mechanism, PASSWORD).replace(&ca, "ca.pem") + "&debug=all";
+        let args = ["run", "--until-end", "--log-level", "trace", "--spout", &spout, "--store", &store];
+        let log = site.call("wordcount", &args).ok().err;
+        assert_eq!(Vec::from_iter(log.lines().filter(|line| line.contains(PASSWORD))), [""; 0]);
+    }
+    assert_eq!(counts(&site.deploy(&wordcount())).await, "a=2 b=1");
+}
+
+/// A file that the servers script has made for the secured servers.
+fn beside_ca(name: &str) -> String {
+    std::path::Path::new(&env("SUMMERHOUSE_TEST_CA")).with_file_name(name).to_str().unwrap().into()
+}
+
+/// Only shakes hands, with their certificate, and tells of each client that has shown one too.
+fn handshaker(host: &str) -> (String, std::sync::mpsc::Receiver<()>) {
+    use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod, SslVerifyMode};
+
+    let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).unwrap();
+    acceptor.set_certificate_chain_file(beside_ca("server.pem")).unwrap();
+    acceptor.set_private_key_file(beside_ca("server.key"), SslFiletype::PEM).unwrap();
+    acceptor.set_ca_file(beside_ca("ca.pem")).unwrap();
+    acceptor.set_verify(SslVerifyMode::PEER);
+    let (acceptor, listener) = (acceptor.build(), std::net::TcpListener::bind((host, 0)).unwrap());
+    let (address, (tell, told)) = (listener.local_addr().unwrap().to_string(), std::sync::mpsc::channel());
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            if acceptor.accept(stream).is_ok_and(|stream| stream.ssl().peer_certificate().is_some()) {
+                let _ = tell.send(());
+            }
+        }
+    });
+    (address, told)
+}
+
+#[test]
+#[ignore = "needs the servers: run scripts/test"]
+fn a_certificate_must_be_for_its_address_and_a_clients_own_is_shown() {
+    let site = Site::embedded();
+    let run = |spout: &str, store: &str| {
+        site.call("wordcount", &["run", "--connect-timeout", "2s", "--spout", spout, "--store", store])
+    };
+    let moved = |url: String, to: &str| url.replacen(&secure_host(), to, 1);
+    let (elsewhere, _) = handshaker("127.0.0.1");
+    run(&moved(kafka("t", "PLAIN", "x"), &elsewhere), "data").fails("certificate verify failed");
+    run("input", &moved(cassandra("x"), &elsewhere)).fails("not for its address");
+
+    let (address, told) = handshaker(&secure_host());
+    let own = format!("&tls.certificate={}&tls.key={}", beside_ca("server.pem"), beside_ca("server.key"));
+    run("input", &(moved(cassandra("x"), &address) + &own));
+    assert!(told.try_recv().is_ok(), "no client certificate was shown");
+}

@@ -139,3 +139,90 @@ async fn a_partition_that_waits_for_the_store_is_not_taken_for_idle() {
     .await;
     assert_eq!(lines_in(&site.path("out")), ["[20,false]"; 1000]);
 }
+
+fn peak_mib(pid: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
+}
+
+/// So many lines of 1,000 bytes, all different.
+fn append_keys(site: &Site, keys: u64) {
+    for first in (0..keys).step_by(500) {
+        site.append("in", lines((first..first + 500).map(|key| format!("{key:01000}"))));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn memory_stays_level_while_the_store_is_stalled() {
+    static READ: AtomicUsize = AtomicUsize::new(0);
+    if !damage::is_capped("stalls::memory_stays_level_while_the_store_is_stalled", 400) {
+        return;
+    }
+    let plan = Plan::new(|t| {
+        let pairs = t.spout("lines", text()).map(|line| {
+            READ.fetch_add(1, SeqCst);
+            (line, 1u64)
+        });
+        pairs.sum_by_key(t.store("counts", Batcher::hours(1)));
+    });
+    let site = Site::embedded();
+    append_keys(&site, 50_000);
+    let stalled = Stalled::new(&site).await;
+    let (deployment, before) = (stalled.deploy(&site, &plan.unwrap(), |_| {}), peak_mib(std::process::id()));
+    let watch = async {
+        stalled.last_a_while().await;
+        let read = READ.load(SeqCst);
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        assert!(READ.load(SeqCst) == read && read < 5000, "it read {read} lines, and then {READ:?}");
+        let grown = peak_mib(std::process::id()) - before;
+        eprintln!("grown by {grown} MiB after {read} lines");
+        assert!(grown < 40, "it has grown by {grown} MiB");
+    };
+    tokio::select! {
+        ended = finish(&deployment) => panic!("{ended:?}"),
+        () = watch => {}
+    }
+}
+
+#[tokio::test]
+async fn ten_times_the_keys_take_no_more_memory() {
+    let peak_with = async |keys: u64| {
+        let site = Site::embedded();
+        append_keys(&site, keys);
+        let run = site.spawn("wordcount", &["run", "--spout", "input", "--workers", "1", "--cache-size", "2MiB"]);
+        let reader = site.deploy(&wordcount());
+        eventually("all keys were counted", async || {
+            reader.status().await.is_ok_and(|it| it.spouts.get("lines").is_some_and(|spout| spout.records == keys))
+        })
+        .await;
+        peak_mib(run.child.id())
+    };
+    // The further keys alone are 43 MiB.
+    let (few, many) = (peak_with(5000).await, peak_with(50_000).await);
+    eprintln!("{few} MiB, and then {many} MiB");
+    assert!(many < few + 20, "{few} MiB, and then {many} MiB");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_epoch_that_format_1_committed_but_did_not_apply_is_applied() {
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/pending-1.sqlite");
+    let empty = || Site { name: "fixture".into(), ..Site::embedded() };
+    if std::env::var_os("SUMMERHOUSE_TEST_WRITE_FIXTURE").is_some() && !std::fs::exists(fixture).unwrap() {
+        let site = empty();
+        site.append("in", "a b a\n");
+        let stalled = Stalled::new(&site).await;
+        let deployment = stalled.deploy(&site, &wordcount(), |_| {});
+        tokio::select! {
+            ended = finish(&deployment) => panic!("{ended:?}"),
+            () = stalled.last_a_while() => {}
+        }
+        let file = site.path("data/fixture.sqlite");
+        rusqlite::Connection::open(&file).unwrap().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+        std::fs::copy(file, fixture).unwrap();
+    }
+    // There is no input, so the words can come only from the ledger.
+    let site = empty();
+    std::fs::create_dir(site.path("data")).unwrap();
+    std::fs::copy(fixture, site.path("data/fixture.sqlite")).unwrap();
+    assert_eq!(counts(&site.run(&wordcount()).await.unwrap()).await, "a=2 b=1");
+}

@@ -182,3 +182,22 @@ async fn a_users_property_wins_under_any_name_and_clashes_with_no_default() {
     copy("message.max.bytes=10000000&reconnect.backoff.ms=2500").await.unwrap();
     assert_fails(copy("compression.codec=none").await, "raise its `max.message.bytes`");
 }
+
+/// ArroyoSystems/arroyo#224
+#[tokio::test]
+#[ignore = "needs the servers: run scripts/test"]
+async fn a_run_that_ends_between_its_commit_and_the_beams_loses_no_message() {
+    let (site, topic, mut random) = (Site::embedded(), Topic::new(1).await, fastrand::Rng::with_seed(1));
+    let mut sent: Vec<String> = (0..100).map(|number| number.to_string()).collect();
+    sent[50] = (0..30_000).map(|_| random.alphanumeric()).collect();
+    site.append("in", lines(&sent));
+    topic.configure(&[("max.message.bytes", "20000")]).await;
+    assert_fails(finish(&copying(&site, &topic.url(), true)).await, "raise its `max.message.bytes`");
+    // Only the ledger has the lines now.
+    std::fs::remove_file(site.input("in")).unwrap();
+    topic.configure(&[("max.message.bytes", "1000000")]).await;
+    for _ in 0..2 {
+        finish(&copying(&site, &topic.url(), true)).await.unwrap();
+        assert!(topic.payloads().iter().eq(sent.iter().map(String::as_bytes)), "some lines are missing or repeated");
+    }
+}

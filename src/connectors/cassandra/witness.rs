@@ -1,7 +1,7 @@
 //! Noticing a table that was truncated, or dropped and created again.
 //!
 //! Cassandra answers for such a table as for one that was never written to, which would give short
-//! totals. So a deployment keeps one row in each table, a witness. That of `registers` is set once
+//! totals. So a deployment keeps a row, a witness, in each table that totals rest on. That of `registers` is set once
 //! before the others are written, and once after.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Cassandra;
+use super::session::Rows;
 use crate::error::{Error, Result};
 use crate::ledger::{Entry, Ledger};
 use crate::register::{Certainty, Registers};
@@ -61,15 +62,32 @@ impl Cassandra {
         Ok(())
     }
 
+    /// What `cells` and `batches` have of their witnesses.
+    async fn witnesses_of_cells(&self) -> Result<(Rows, Rows)> {
+        let (Self { keyspace, statements, .. }, id) = (self, self.witness_id());
+        futures::try_join!(
+            keyspace.select(&statements.read_key, (id, 0i64, 0i16, NAME.as_bytes(), 0i64, 0i64, 0i64, 0i64)),
+            keyspace.select(&statements.list_batches, (id, 0i64)),
+        )
+    }
+
+    /// After this, cells that were read before it cannot have been short.
+    pub(super) async fn check_cells_are_kept(&self) -> Result<()> {
+        let (cells, batches) = self.witnesses_of_cells().await?;
+        if cells.is_empty() || batches.is_empty() {
+            self.check_witnesses().await?;
+        }
+        Ok(())
+    }
+
     /// Returns the register's version.
     pub(super) async fn check_witnesses(&self) -> Result<u64> {
-        let (Self { keyspace, statements, deployment, .. }, id, began) = (self, self.witness_id(), Instant::now());
+        let (Self { keyspace, statements, deployment, .. }, began) = (self, Instant::now());
         let read_version =
             || async { Ok::<_, Error>(self.register(NAME, Certainty::Acknowledged).await?.map_or(0, |it| it.version)) };
         let version = read_version().await?;
-        let (cells, batches, shelves) = futures::try_join!(
-            keyspace.select(&statements.scan_cells, (id, 0i64, 0i16, &b""[..], 1i32)),
-            keyspace.select(&statements.list_batches, (id, 0i64)),
+        let ((cells, batches), shelves) = futures::try_join!(
+            self.witnesses_of_cells(),
             keyspace.select(&statements.list_entries, (deployment, NAME, &b""[..], 1i32)),
         )?;
         let others = [("cells", cells), ("batches", batches), ("shelves", shelves)];

@@ -51,11 +51,11 @@ pub(super) fn is_backup(aside: &Path, original: &Path) -> bool {
 
 /// Refuses a `successor` if the counted content was copied `aside` by someone who then edited the original.
 pub(super) fn check_copy(aside: &Listed, successor: &Listed, partition: &Partition, identity: &Identity) -> Result<()> {
-    if aside.stamp.id == identity.id || is_compressed(&name_of(&aside.path)) {
+    if aside.stamp.id == identity.id {
         return Ok(());
     }
     // A rotation that copies does so to leave the file itself with its writer, and then empties it.
-    let evidence = if successor.stamp.id != identity.id {
+    let evidence = if successor.stamp.id != identity.id && !is_compressed(&name_of(&aside.path)) {
         "is not what a rotation leaves"
     } else if shares_lines(&aside.path, &successor.path)? {
         "still has many of the same lines"

@@ -134,7 +134,7 @@ impl std::ops::Deref for BriskConsumer {
 
 impl Drop for BriskConsumer {
     fn drop(&mut self) {
-        // One without a group has nothing to close.
+        // One without a group has nothing to close. The crate then closes again, and only logs that it is closed.
         let is_closing = self.0.close_queue().is_ok();
         while is_closing && !self.0.closed() {
             self.0.poll(Duration::from_millis(1));

@@ -98,6 +98,14 @@ pub(super) fn read(
             }
             // librdkafka wants a group and looks for its coordinator, but reads without one.
             Some(Err(error)) if error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed) => {}
+            Some(Err(error))
+                if matches!(
+                    error.rdkafka_error_code(),
+                    Some(Code::TopicAuthorizationFailed | Code::BadMessage | Code::BadCompression)
+                ) =>
+            {
+                return Err(Error::refused(cluster, format!("topic `{topic}`: {error}")));
+            }
             Some(Err(error)) => return Err(consumer.context().explain(error)),
             None => {}
         }

@@ -116,7 +116,7 @@ impl Wire {
             ("UPDATE", "batches") => Step::EndEpoch,
             ("DELETE", "batches") => Step::UnlistBatches,
             ("UPDATE", "cells") => Step::PutCells,
-            ("SELECT", "cells") => Step::ReadCells,
+            ("SELECT", "cells") if !mentions(b"witness") => Step::ReadCells,
             ("DELETE", "cells") => Step::DropCells,
             _ => return None,
         })

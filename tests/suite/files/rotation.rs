@@ -231,3 +231,17 @@ async fn copying_and_truncating_works_with_copies_that_the_spout_does_not_name()
         assert_eq!(counts(&deployment).await, "late=3 round0=1 round1=1 round2=1 start=1");
     }
 }
+
+#[tokio::test]
+async fn an_edit_after_a_compressed_copy_is_no_rotation() {
+    for (save, pattern) in SAVES[..2].iter().flat_map(|save| [(save, "notes"), (save, "")]) {
+        let site = Site::embedded();
+        let deployment = reading(&site, pattern, |_| {});
+        site.append("notes", "teh cat\nsat\n");
+        finish(&deployment).await.unwrap();
+        site.append("notes.gz", gzip("teh cat\nsat\n"));
+        save(&site.input("notes"), "the cat\nsat\n");
+        assert_fails(finish(&deployment).await, "beside its copy notes.gz");
+        assert_eq!(counts(&deployment).await, "cat=1 sat=1 teh=1");
+    }
+}
