@@ -197,8 +197,8 @@ async fn ten_times_the_keys_take_no_more_memory() {
         .await;
         peak_mib(run.child.id())
     };
-    // The further keys alone are 43 MiB.
-    let (few, many) = (peak_with(5000).await, peak_with(50_000).await);
+    // The further keys alone are 86 MiB. The fewer are enough to fill the caches, and to have runs merged.
+    let (few, many) = (peak_with(10_000).await, peak_with(100_000).await);
     eprintln!("{few} MiB, and then {many} MiB");
     assert!(many < few + 20, "{few} MiB, and then {many} MiB");
 }

@@ -4,10 +4,10 @@
 //! appends one run to each batch that it changed, the newest run that has a cell holds its value,
 //! and runs of like size are merged.
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 
 use super::pool::Outcome;
-use super::run::{NewRun, Point, Run};
+use super::run::{NewRun, Point, Run, misled};
 use crate::codec::{Cell, Cells, successor};
 use crate::store::Table;
 use crate::time::BatchId;
@@ -96,20 +96,30 @@ fn compact(db: &Connection, table: Table, batch: BatchId) -> Outcome<()> {
 
 /// Replaces the newest `runs` of a batch with one.
 fn merge(db: &Connection, table: Table, batch: BatchId, runs: &[Run]) -> Outcome<()> {
-    let mut select = db.prepare_cached("SELECT last_key FROM blocks WHERE run = ?")?;
-    let mut ends: Vec<Vec<u8>> = Vec::new();
-    for run in runs {
-        ends.extend(select.query_map([run.id], |row| row.get(0))?.collect::<Result<Vec<_>, _>>()?);
-    }
-    ends.sort();
-    let (mut merged, mut first) = (NewRun::begin(db, table, batch)?, Vec::new());
+    let (mut merged, mut next) = (NewRun::begin(db, table, batch)?, Some(Vec::new()));
     // The last part has no end, so that nothing is left out whatever the index has said.
-    let cuts = ends.chunks_exact(BLOCKS_AT_ONCE).map(<[_]>::last);
-    for last in cuts.chain([None]) {
-        let part = newest(db, runs, (&first, i64::MIN), last.map(|last| (&last[..], i64::MAX)))?;
+    while let Some(first) = next {
+        let last = end_of_part(db, runs, &first)?;
+        let part = newest(db, runs, (&first, i64::MIN), last.as_deref().map(|last| (last, i64::MAX)))?;
         merged.extend(&Cells::unpack([&part])?)?;
-        first = last.map_or(first, |last| successor(last));
+        next = last.as_deref().map(successor);
     }
     merged.finish()?;
     runs.iter().try_for_each(|run| run.delete(db))
+}
+
+/// The key up to which `runs` have no more than [`BLOCKS_AT_ONCE`] from `first` on, unless all that is left fits.
+fn end_of_part(db: &Connection, runs: &[Run], first: &[u8]) -> Outcome<Option<Vec<u8>>> {
+    let mut select = db.prepare_cached(
+        "SELECT last_key FROM blocks WHERE run = ? AND last_key >= ? ORDER BY last_key LIMIT 1 OFFSET ?",
+    )?;
+    let (bytes, mut ends) = (runs.iter().map(|run| run.bytes).sum::<i64>().max(1), Vec::<Vec<u8>>::new());
+    for run in runs {
+        let share = 2 + BLOCKS_AT_ONCE as i64 * run.bytes / bytes;
+        ends.extend(select.query_row((run.id, first, share), |row| row.get(0)).optional()?);
+    }
+    match ends.into_iter().min() {
+        Some(end) if *end < *first => Err(misled().into()),
+        end => Ok(end),
+    }
 }
