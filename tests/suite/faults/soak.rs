@@ -22,7 +22,7 @@ fn layout(per_second: u64) -> Layout {
 }
 
 /// How many records a second a run takes from each partition of a backlog.
-async fn full_speed(servers: &Servers) -> u64 {
+async fn speed_alone(servers: &Servers) -> u64 {
     let mut backlog = 20_000;
     loop {
         let lane = Lane::new("trial".into(), servers, layout(backlog / 10), Rng::new()).await;
@@ -36,6 +36,23 @@ async fn full_speed(servers: &Servers) -> u64 {
         }
         backlog *= 3;
     }
+}
+
+/// The same, unless the input, the readers and the offline runs leave it less than half of that on this machine.
+async fn full_speed(servers: &Servers) -> u64 {
+    const TRIAL: Duration = Duration::from_secs(25);
+    let alone = speed_alone(servers).await;
+    let mut lane = Lane::new("trial".into(), servers, layout(alone / 2), Rng::new()).await;
+    lane.start().await;
+    let committed = || lane.seen.lock().committed.iter().sum::<u64>() / PARTITIONS as u64;
+    lane.rest(TRIAL / 2).await;
+    let before = committed();
+    lane.rest(TRIAL).await;
+    let in_company = (committed() - before) / TRIAL.as_secs();
+    eprintln!("{} records a second alone, {} in company", alone * PARTITIONS as u64, in_company * PARTITIONS as u64);
+    // A run that keeps up has a lag of a few epochs.
+    let keeps_up = committed() + alone > alone / 2 * (TRIAL + TRIAL / 2).as_secs();
+    if keeps_up { alone } else { in_company }
 }
 
 pub(super) async fn soak(servers: &Servers, length: Duration) {
