@@ -28,7 +28,6 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     workload("zipf-ads", ADS, 45, Input::zipf_ads),
     workload("words", WORDS, 30, Input::words),
     workload("uniques", UNIQUES, 70, |rig, events| Input::impressions_and_clicks(rig, events).0),
-    // Its view holds every auction's windows, and beyond 4.4 million bids they exceed the default `--table-size`.
     workload("q5", Q5, 20, Input::bids),
     workload("q17", Q17, 50, Input::bids),
 ];

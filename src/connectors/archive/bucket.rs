@@ -1,9 +1,11 @@
 //! A folder or an S3 bucket, through `object_store`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::AmazonS3Builder;
+use object_store::aws::AmazonS3ConfigKey::{AccessKeyId, Endpoint, S3Endpoint, Token};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, RetryConfig, RetryError};
@@ -71,15 +73,28 @@ impl Bucket {
 fn s3(place: &Place, remote: &Remote) -> Result<AmazonS3Builder> {
     // Long outages are for our own retries, which say what they wait for.
     let retries = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(5), ..RetryConfig::default() };
-    let mut builder = AmazonS3Builder::from_env().with_bucket_name(remote.hosts.concat()).with_retry(retries);
-    for (name, value) in remote.options.resolve(&Options::default())? {
-        let unknown = |_| {
-            Error::Usage(format!(
-                "{place}: there is no option `{name}`; the usual ones are endpoint, region, access_key_id and secret_access_key"
-            ))
-        };
-        builder = builder.with_config(name.parse().map_err(unknown)?, value);
-    }
-    let plain = builder.get_config_value(&AmazonS3ConfigKey::Endpoint).is_some_and(|url| url.starts_with("http://"));
+    let option = |(name, value): (String, String)| match name.parse() {
+        Ok(key) => Ok((key, value)),
+        Err(_) => Err(Error::Usage(format!(
+            "{place}: there is no option `{name}`; the usual ones are endpoint, region, access_key_id and secret_access_key"
+        ))),
+    };
+    let options: HashMap<_, _> =
+        remote.options.resolve(&Options::default())?.into_iter().map(option).collect::<Result<_>>()?;
+    // The library would prefer the variables' endpoint for S3, and send their session's token with other keys.
+    let is_outdone = |key: &_| match key {
+        S3Endpoint => options.contains_key(&Endpoint),
+        Token => options.contains_key(&AccessKeyId),
+        _ => false,
+    };
+    let variables = std::env::vars_os().filter_map(|(name, value)| {
+        let key = name.to_str().filter(|name| name.starts_with("AWS_"))?.to_ascii_lowercase().parse().ok()?;
+        Some((key, value.into_string().ok()?)).filter(|(key, _)| !is_outdone(key))
+    });
+    let builder = AmazonS3Builder::new().with_bucket_name(remote.hosts.concat()).with_retry(retries);
+    let builder =
+        variables.chain(options.clone()).fold(builder, |builder, (key, value)| builder.with_config(key, value));
+    let endpoint = builder.get_config_value(&S3Endpoint).or(builder.get_config_value(&Endpoint));
+    let plain = endpoint.is_some_and(|url| url.starts_with("http://"));
     Ok(if plain { builder.with_allow_http(true) } else { builder })
 }

@@ -42,7 +42,8 @@ impl Archive {
     /// Refuses a place other than the one where the archive was created, and an archive of another format.
     pub(crate) async fn check(&self) -> Result<()> {
         let marker = self.root.clone().join(MARKER);
-        match self.bucket.objects.head(&marker).await {
+        // The reply to a HEAD request would lack an error's code.
+        match self.bucket.objects.get(&marker).await {
             Err(object_store::Error::NotFound { .. }) => Err(Error::Mismatch(format!(
                 "{} does not hold this deployment's archive; point --archive at the place that does",
                 self.bucket.place

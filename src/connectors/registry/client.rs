@@ -101,7 +101,14 @@ impl Registry {
             let stored: Stored = self.request(&path, Some("deleted=true"), None).await?.ok_or_else(|| {
                 self.refused(format!("schema {id} refers to version {version} of `{subject}`, which is missing"))
             })?;
-            wanted.extend(stored.references.into_iter().flatten());
+            // A subject that names no context is in that of the schema that refers to it.
+            let context = subject.strip_prefix(":.").and_then(|rest| rest.split_once(':')).map(|(context, _)| context);
+            for mut inner in stored.references.into_iter().flatten() {
+                if let Some(context) = context.filter(|_| !inner.subject.starts_with(":.")) {
+                    inner.subject = format!(":.{context}:{}", inner.subject);
+                }
+                wanted.push(inner);
+            }
             if !references.contains(&stored.schema) {
                 references.push(stored.schema);
             }

@@ -136,3 +136,19 @@ async fn hostile_avro_is_a_quick_dead_letter() {
     assert_read(read(&words(), Some(&registry.url()), &records).await.unwrap(), "hi=1", &reasons);
     assert!(began.elapsed() < Duration::from_secs(20));
 }
+
+#[tokio::test]
+async fn a_reference_within_another_context_stays_in_that_context() {
+    let registry = Registry::start();
+    let word = |kind| record_of("Word", &[("text", kind)]);
+    registry.add("word", &word(r#""long""#), &[]);
+    registry.add(":.shared:word", &word(r#""string""#), &[]);
+    registry.add(":.shared:line", &record_of("Line", &[("word", r#""Word""#)]), &["word"]);
+    let id = registry.add("pages-value", &record_of("Page", &[("line", r#""Line""#)]), &[":.shared:line"]);
+    let plan = showing!(avro(untimed::<serde_json::Value>()), |page| page["line"]["word"]["text"]
+        .as_str()
+        .unwrap()
+        .to_owned());
+    let records = [framed(id, &[&long(1)[..], b"a"].concat())];
+    assert_read(read(&plan, Some(&registry.url()), &records).await.unwrap(), "a=1", &[]);
+}
