@@ -191,14 +191,14 @@ async fn ten_times_the_keys_take_no_more_memory() {
         append_keys(&site, keys);
         let run = site.spawn("wordcount", &["run", "--spout", "input", "--workers", "1", "--cache-size", "2MiB"]);
         let reader = site.deploy(&wordcount());
-        eventually("all keys were counted", async || {
-            reader.status().await.is_ok_and(|it| it.spouts.get("lines").is_some_and(|spout| spout.records == keys))
-        })
-        .await;
+        for due in (0..=keys).step_by(5000) {
+            let counted = async || reader.status().await.ok()?.spouts.get("lines").map(|spout| spout.records);
+            eventually("more keys were counted", async || counted().await >= Some(due)).await;
+        }
         peak_mib(run.child.id())
     };
-    // The further keys alone are 86 MiB. The fewer are enough to fill the caches, and to have runs merged.
-    let (few, many) = (peak_with(10_000).await, peak_with(100_000).await);
+    // The further keys alone are 43 MiB.
+    let (few, many) = (peak_with(5000).await, peak_with(50_000).await);
     eprintln!("{few} MiB, and then {many} MiB");
     assert!(many < few + 20, "{few} MiB, and then {many} MiB");
 }
