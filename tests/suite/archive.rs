@@ -157,13 +157,13 @@ async fn only_the_failures_of_s3_that_can_pass_are_waited_out() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn an_endpoint_and_keys_in_the_url_leave_those_of_the_environment_unused() {
+async fn a_bucket_endpoint_and_keys_in_the_url_leave_those_of_the_environment_unused() {
     use axum::http::{HeaderMap, StatusCode, Uri};
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let server = format!("http://{}", listener.local_addr().unwrap());
     let answer = async |uri: Uri, headers: HeaderMap| {
-        let is_right = uri.path().starts_with("/right/") && !headers.contains_key("x-amz-security-token");
+        let is_right = uri.path().starts_with("/right/b/") && !headers.contains_key("x-amz-security-token");
         (if is_right { StatusCode::OK } else { StatusCode::FORBIDDEN }, [("etag", "1")])
     };
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
@@ -171,6 +171,6 @@ async fn an_endpoint_and_keys_in_the_url_leave_those_of_the_environment_unused()
         let (site, url) = (Site::embedded(), format!("s3://b/p?access_key_id=a&secret_access_key=b{option}"));
         let mut run = site.command("wordcount", &["run", "--until-end", "--spout", "input", "--archive", &url]);
         run.env("AWS_ENDPOINT_URL_S3", format!("{server}/{variable}")).env("AWS_SESSION_TOKEN", "another's");
-        process::Outcome::of(&mut run).ok();
+        process::Outcome::of(run.env("AWS_BUCKET", "another")).ok();
     }
 }

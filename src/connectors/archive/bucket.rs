@@ -91,9 +91,10 @@ fn s3(place: &Place, remote: &Remote) -> Result<AmazonS3Builder> {
         let key = name.to_str().filter(|name| name.starts_with("AWS_"))?.to_ascii_lowercase().parse().ok()?;
         Some((key, value.into_string().ok()?)).filter(|(key, _)| !is_outdone(key))
     });
-    let builder = AmazonS3Builder::new().with_bucket_name(remote.hosts.concat()).with_retry(retries);
+    let builder = AmazonS3Builder::new().with_retry(retries);
     let builder =
         variables.chain(options.clone()).fold(builder, |builder, (key, value)| builder.with_config(key, value));
+    let builder = builder.with_bucket_name(remote.hosts.concat());
     let endpoint = builder.get_config_value(&S3Endpoint).or(builder.get_config_value(&Endpoint));
     let plain = endpoint.is_some_and(|url| url.starts_with("http://"));
     Ok(if plain { builder.with_allow_http(true) } else { builder })

@@ -108,7 +108,7 @@ fn merge(db: &Connection, table: Table, batch: BatchId, runs: &[Run]) -> Outcome
     runs.iter().try_for_each(|run| run.delete(db))
 }
 
-/// The key up to which `runs` have no more than [`BLOCKS_AT_ONCE`] from `first` on, unless all that is left fits.
+/// The key up to which `runs` have about [`BLOCKS_AT_ONCE`] from `first` on, unless all that is left fits.
 fn end_of_part(db: &Connection, runs: &[Run], first: &[u8]) -> Outcome<Option<Vec<u8>>> {
     let mut select = db.prepare_cached(
         "SELECT last_key FROM blocks WHERE run = ? AND last_key >= ? ORDER BY last_key LIMIT 1 OFFSET ?",
