@@ -9,6 +9,7 @@ mod reader;
 pub(crate) use reader::ArchiveReader;
 
 use futures::TryStreamExt;
+use object_store::GetResult;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use serde::de::DeserializeOwned;
@@ -42,14 +43,12 @@ impl Archive {
     /// Refuses a place other than the one where the archive was created, and an archive of another format.
     pub(crate) async fn check(&self) -> Result<()> {
         let marker = self.root.clone().join(MARKER);
-        // The reply to a HEAD request would lack an error's code.
         match self.bucket.objects.get(&marker).await {
             Err(object_store::Error::NotFound { .. }) => Err(Error::Mismatch(format!(
                 "{} does not hold this deployment's archive; point --archive at the place that does",
                 self.bucket.place
             ))),
-            Err(error) => Err(self.bucket.explain(error)),
-            Ok(_) => self.fetch::<String>(&marker).await.map(drop),
+            reply => self.decode::<String>(&marker, reply).await.map(drop),
         }
     }
 
@@ -84,7 +83,11 @@ impl Archive {
     }
 
     async fn fetch<T: DeserializeOwned>(&self, path: &Path) -> Result<T> {
-        let bytes = async { self.bucket.objects.get(path).await?.bytes().await };
+        self.decode(path, self.bucket.objects.get(path).await).await
+    }
+
+    async fn decode<T: DeserializeOwned>(&self, path: &Path, reply: object_store::Result<GetResult>) -> Result<T> {
+        let bytes = async { reply?.bytes().await };
         let bytes = bytes.await.map_err(|error| self.bucket.explain(error))?;
         stored::decode(&bytes).map_err(|error| error.found_in(format_args!("{path} in {}", self.bucket.place)))
     }
