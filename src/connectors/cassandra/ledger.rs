@@ -29,8 +29,7 @@ impl Cassandra {
 impl Registers for Cassandra {
     async fn get(&self, name: &str, certainty: Certainty) -> Result<Option<Versioned>> {
         // Every read of totals ends by reading a register.
-        let kept = Box::pin(self.check_cells_are_kept());
-        let (found, (), ()) = futures::try_join!(self.register(name, certainty), kept, self.check_witnesses_if_due())?;
+        let (found, ()) = futures::try_join!(self.register(name, certainty), Box::pin(self.check_cells_are_kept()))?;
         // A swap that lost to no one would otherwise pass for a takeover.
         if found.is_none() && certainty == Certainty::Settled {
             Box::pin(self.check_witnesses()).await?;

@@ -1,8 +1,8 @@
 //! Noticing a table that was truncated, or dropped and created again.
 //!
 //! Cassandra answers for such a table as for one that was never written to, which would give short
-//! totals. So a deployment keeps a row, a witness, in each table that totals rest on. That of `registers` is set once
-//! before the others are written, and once after.
+//! totals. So a deployment keeps a row, a witness, in each table that totals rest on. That of
+//! `registers` is set once before the others are written, and once after.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -55,8 +55,12 @@ impl Cassandra {
         Ok(())
     }
 
+    fn is_check_due(&self) -> bool {
+        self.witnesses.checked.lock().is_none_or(|at| at.elapsed() >= CHECK_EVERY)
+    }
+
     pub(super) async fn check_witnesses_if_due(&self) -> Result<()> {
-        if self.witnesses.checked.lock().is_none_or(|at| at.elapsed() >= CHECK_EVERY) {
+        if self.is_check_due() {
             Box::pin(self.check_witnesses()).await?;
         }
         Ok(())
@@ -71,10 +75,10 @@ impl Cassandra {
         )
     }
 
-    /// After this, cells that were read before it cannot have been short.
+    /// After this, cells that were read before it cannot have been short. It checks the other tables too, if that is due.
     pub(super) async fn check_cells_are_kept(&self) -> Result<()> {
-        let (cells, batches) = self.witnesses_of_cells().await?;
-        if cells.is_empty() || batches.is_empty() {
+        let any_is_gone = |(cells, batches): (Rows, Rows)| cells.is_empty() || batches.is_empty();
+        if self.is_check_due() || any_is_gone(self.witnesses_of_cells().await?) {
             self.check_witnesses().await?;
         }
         Ok(())
