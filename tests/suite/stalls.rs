@@ -141,8 +141,7 @@ async fn a_partition_that_waits_for_the_store_is_not_taken_for_idle() {
 }
 
 fn peak_mib(pid: u32) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
+    process::memory_kib(pid, "VmHWM") >> 10
 }
 
 /// So many lines of 1,000 bytes, all different.

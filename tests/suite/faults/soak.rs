@@ -11,6 +11,7 @@ use super::lane::{KEYSPACE, Lane, Layout};
 use super::records::{PARTITIONS, Script, plan};
 use super::servers::Servers;
 use crate::support::finish;
+use crate::support::process::memory_kib;
 
 const SAMPLES: u32 = 60;
 /// Each figure's name, and by how much it may grow besides a quarter.
@@ -69,10 +70,8 @@ pub(super) async fn soak(servers: &Servers, length: Duration) {
         let ledger = ledger_bytes(&session, &lane.site.name).await;
         let seen = lane.seen.lock();
         assert_eq!(seen.owner, Some(owner), "the owner has changed");
-        let status = std::fs::read_to_string(format!("/proc/{owner}/status")).unwrap();
-        let resident = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap();
         let sample = [
-            resident.parse::<f64>().unwrap() / 1024.0,
+            memory_kib(owner, "VmRSS") as f64 / 1024.0,
             std::fs::read_dir(format!("/proc/{owner}/fd")).unwrap().count() as f64,
             ledger as f64 / 1024.0,
             median(seen.reads[reads..].iter().map(|took| took.as_secs_f64() * 1000.0)),

@@ -138,3 +138,9 @@ impl Drop for Running {
         }
     }
 }
+
+/// A process's `VmRSS` or `VmHWM`.
+pub(crate) fn memory_kib(pid: u32, figure: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.split_once(&format!("{figure}:")).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+}
