@@ -19,6 +19,7 @@ mod corners;
 mod costs;
 mod deployed;
 mod digest;
+mod home_runs;
 mod hot_sketches;
 mod input;
 mod latency;

@@ -9,62 +9,18 @@ use parking_lot::Mutex;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::statement::prepared::PreparedStatement;
-use serde::{Deserialize, Serialize};
-use summerhouse::objects::{Keyspace, NewObject, Objects, Query};
+use summerhouse::Result;
+use summerhouse::objects::{Objects, Query};
 use summerhouse::wide::{Put, Row, Slice, Swap, WideRows};
-use summerhouse::{Result, Time};
 
+use crate::home_runs::{HomeRun, KIND, MILLIS_APART, OBJECTS_PER_CALL, history, home_run, keyspace, load, time_of};
 use crate::rig::{Rig, quantile};
 
-const KIND: &str = "home_run";
 const OBJECTS: i64 = 1_000_000;
-/// The million lie evenly in the four years from 2020.
-const FIRST_MILLI: i64 = 1_577_836_800_000;
-const MILLIS_APART: i64 = 126_230;
-const DAY: i64 = 86_400_000;
-const OBJECTS_PER_CALL: usize = 20_000;
+const IN_90_DAYS: i64 = 90 * 86_400_000 / MILLIS_APART;
 const SAMPLES: usize = 2000;
 /// Requests in flight when each carries one row.
 const BARE_CONCURRENCY: usize = 256;
-
-#[derive(Serialize, Deserialize)]
-struct HomeRun {
-    player_name: String,
-    players_on_base: u8,
-    player_team: String,
-    baseball_stadium: String,
-    pitcher_name: String,
-}
-
-/// One of 750 players in 30 teams, in any of 30 stadiums.
-fn home_run(random: &mut fastrand::Rng) -> HomeRun {
-    let player = random.u32(..750);
-    HomeRun {
-        player_name: format!("Player {player}"),
-        players_on_base: random.u8(..4),
-        player_team: format!("Team {}", player % 30),
-        baseball_stadium: format!("Stadium {}", random.u32(..30)),
-        pitcher_name: format!("Pitcher {}", random.u32(..400)),
-    }
-}
-
-fn time(millis: i64) -> Time {
-    Time::from_millis(millis).unwrap()
-}
-
-fn history(numbers: std::ops::Range<i64>) -> Vec<NewObject> {
-    let mut random = fastrand::Rng::with_seed(numbers.start as u64);
-    numbers
-        .map(|number| NewObject::of(KIND, &home_run(&mut random)).at(time(FIRST_MILLI + number * MILLIS_APART)))
-        .collect()
-}
-
-async fn load(objects: &Objects, all: Vec<NewObject>) {
-    let mut all = all.into_iter();
-    while all.len() > 0 {
-        objects.insert_all(all.by_ref().take(OBJECTS_PER_CALL)).await.unwrap();
-    }
-}
 
 /// Notes the store's requests for the bare statements to make. It keeps writes back, so that those
 /// write rows that are new.
@@ -151,9 +107,8 @@ impl Bare {
 }
 
 async fn open(rig: &Rig, name: &str) -> (Objects, Bare) {
-    let keyspace: Keyspace = include_str!("../../topologies/homeruns.json").parse().unwrap();
     let url = format!("{}_{name}", rig.cassandra());
-    let objects = Objects::build(&url, &keyspace).await.unwrap();
+    let objects = Objects::build(&url, &keyspace()).await.unwrap();
     let (node, name) = url.trim_start_matches("cassandra://").split_once('/').unwrap();
     let session = SessionBuilder::new().known_node(node).use_keyspace(name, false).build().await.unwrap();
     let put =
@@ -166,8 +121,7 @@ async fn open(rig: &Rig, name: &str) -> (Objects, Bare) {
 async fn million(rig: &Rig) -> (Objects, Bare) {
     let (objects, bare) = open(rig, "homeruns").await;
     let count = async |numbers: std::ops::Range<i64>| {
-        let times = time(FIRST_MILLI + numbers.start * MILLIS_APART)..time(FIRST_MILLI + numbers.end * MILLIS_APART);
-        objects.count(&Query::of(KIND).during(times)).await.unwrap()
+        objects.count(&Query::of(KIND).during(time_of(numbers.start)..time_of(numbers.end))).await.unwrap()
     };
     if count(OBJECTS - 1000..OBJECTS).await < 1000 {
         assert_eq!(count(0..1000).await, 0, "an earlier load was cut off; drop the keyspace bench_homeruns");
@@ -218,8 +172,8 @@ pub(crate) fn latency(rig: &Rig) {
         ];
         for (name, values) in lists {
             report(name, async || {
-                let from = FIRST_MILLI + random.i64(0..OBJECTS * MILLIS_APART - 90 * DAY);
-                let query = values(Query::of(KIND), home_run(&mut random)).during(time(from)..time(from + 90 * DAY));
+                let from = random.i64(0..OBJECTS - IN_90_DAYS);
+                let query = values(Query::of(KIND), home_run(&mut random)).during(time_of(from)..time_of(from + IN_90_DAYS));
                 let query = query.limit(50);
                 let (ours, page) = millis(objects.list::<HomeRun>(&query)).await;
                 recording.count(&query).await.unwrap();

@@ -3,7 +3,7 @@
 use self::Size::{Events, Fixed};
 use super::events::Layout::{Csv, Gzip, Json, Text};
 use super::trial::{Pass, Trial};
-use super::{beams, files, kafka, offline, reads, sketches, state, views};
+use super::{beams, files, kafka, objects, offline, reads, sketches, state, views};
 use crate::rig::{Rig, cores};
 
 pub(super) struct Case {
@@ -48,7 +48,8 @@ const WRITING: &str = "A loop that writes the lines";
 const SKETCHING: &str = "A loop on DataSketches";
 
 pub(super) const CASES: &[Case] = &[
-    case("first-result", FULL, "", files::first_result),
+    case("first-result", FULL, LOOP, files::first_result),
+    case("recovery", HALF, "The same after a clean stop", files::recovery),
     case("json-one-worker", FULL, LOOP, |trial, size| files::sum(trial, size, Json, 1)),
     case("json-all-workers", FULL, LOOP, |trial, size| files::sum(trial, size, Json, cores())),
     case("csv-one-worker", FULL, LOOP, |trial, size| files::sum(trial, size, Csv, 1)),
@@ -77,6 +78,7 @@ pub(super) const CASES: &[Case] = &[
     case("sketch-bloom", FULL, SKETCHING, sketches::bloom),
     case("lookup-table", HALF, LOOP, state::table),
     case("lookup-store", HALF, LOOP, state::stored),
+    case("lookup-service", HALF, LOOP, state::service),
     case("sessions", FULL, LOOP, state::sessions),
     case("long-keys", Events(20_000), LOOP, state::long_keys),
     case("stores", Fixed(5, "stores"), LOOP, state::stores),
@@ -84,6 +86,8 @@ pub(super) const CASES: &[Case] = &[
     case("view-top-many-groups", HALF, LOOP, views::top_of_many),
     case("view-join", HALF, LOOP, views::join),
     case("view-restart", HALF, "Ranking a dump of the store", views::restart),
+    case("objects-insert", Fixed(10_000, "objects"), "A SQLite table", objects::insert),
+    case("objects-list", Fixed(10_000, "objects"), "A SQLite table", objects::list),
     case("kafka-idle-cpu", Fixed(10, "partitions"), "An idle rdkafka consumer", kafka::idle),
     case("kafka-partitions", Fixed(100, "partitions"), "The bare rdkafka loop", kafka::partitions),
 ];

@@ -61,6 +61,13 @@ impl Events {
         self.file(trial, Layout::Json)
     }
 
+    /// A file of JSON that the case may [`append`] to.
+    pub(super) fn copy(self, trial: &Trial) -> String {
+        let file = trial.path("input.jsonl");
+        std::fs::copy(self.json(trial), &file).and_then(|_| File::open(&file)?.sync_all()).unwrap();
+        file
+    }
+
     pub(super) fn file(self, trial: &Trial, layout: Layout) -> String {
         let Self { count, keys, key_bytes, hours } = self;
         let extension = match layout {
@@ -107,6 +114,12 @@ impl Events {
         }
         out.flush()
     }
+}
+
+pub(super) fn append(path: &str, key: &str, amount: u64) {
+    let mut file = File::options().append(true).open(path).unwrap();
+    writeln!(file, r#"{{"key":"{key}","user":"","page":"","amount":{amount},"time":0}}"#).unwrap();
+    file.sync_all().unwrap();
 }
 
 /// `make` writes under another name, so that a case that fails leaves no half of a file to the next.

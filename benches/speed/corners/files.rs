@@ -4,23 +4,45 @@ use futures::TryStreamExt;
 use hashbrown::HashMap;
 use summerhouse::Client;
 
-use super::events::{Events, Layout};
+use super::events::{Events, Layout, append};
 use super::plain::{self, Tally};
 use super::topologies::RESULT;
-use super::trial::{Pass, Trial, timed};
+use super::trial::{Deployed, Pass, Trial, timed};
 use crate::rig::Background;
 
 /// From the start of a first run, which has the whole file before it, until a client reads a total.
 pub(super) fn first_result(trial: &Trial, size: u64) -> Pass {
     let file = Events::few_keys(size).json(trial);
     let job = trial.deploy("sums", &file);
+    let (millis, run) = timed(|| start_until_result(trial, &job));
+    let pass = Pass::new(millis, run.peak_mib());
+    drop(run);
+    pass.beside(timed(|| plain::tally_of_sums(&file)).0)
+}
+
+fn start_until_result(trial: &Trial, job: &Deployed) -> Background {
     let any_total = async || {
         let sums = Client::<String, u64>::connect(trial.folder, &job.program.name, RESULT).await.ok()?;
         std::pin::pin!(sums.scan()).try_next().await.unwrap()
     };
-    let (millis, (run, total)) = timed(|| (Background::start(&mut job.command(&["run"])), trial.wait_for(any_total)));
+    let (run, total) = (Background::start(&mut job.command(&["run"])), trial.wait_for(any_total));
     assert!(total.key.starts_with("key-") && total.value > 0, "the first total is {total:?}");
-    Pass::new(millis, run.peak_mib())
+    run
+}
+
+/// A run over one more event, after the run before was killed at the end of its input.
+pub(super) fn recovery(trial: &Trial, size: u64) -> Pass {
+    let file = Events::many_keys(size).copy(trial);
+    let job = trial.deploy("sums", &file);
+    let run = start_until_result(trial, &job);
+    trial.wait_for(async || (job.status()["spouts"]["events"]["records"] == size).then_some(()));
+    drop(run);
+    let [killed, stopped] = [(); 2].map(|()| {
+        append(&file, "new-0", 1);
+        job.run(&[])
+    });
+    job.tally(RESULT).check(plain::tally_of_sums(&file), 0.0);
+    killed.beside(stopped.millis)
 }
 
 pub(super) fn sum(trial: &Trial, size: u64, layout: Layout, workers: usize) -> Pass {

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::UsageWho;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-use serde_json::Value;
 
 use super::trial::{Pass, Trial};
 use crate::bare;
@@ -35,7 +34,7 @@ pub(super) fn idle(trial: &Trial, partitions: u64) -> Pass {
     job.run(&[]);
     let run = Background::start(&mut job.command(&["run"]));
     let is_following = || {
-        let status: Value = serde_json::from_str(&job.time(&["status", "--json"]).1).unwrap();
+        let status = job.status();
         status["owner"]["alive"] == true && status["spouts"]["events"]["records"] == EVENTS_BEFORE_IDLING
     };
     trial.wait_for(async || is_following().then_some(()));

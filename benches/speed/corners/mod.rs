@@ -5,6 +5,7 @@ mod cases;
 mod events;
 mod files;
 mod kafka;
+mod objects;
 mod offline;
 mod plain;
 mod reads;

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use super::events::Events;
 use super::plain::{self, Tally};
-use super::topologies::{GAP, RESULT};
+use super::topologies::{GAP, RESULT, price_of};
 use super::trial::{Pass, Trial};
 
 const EVENTS_FOR_STORES: u64 = 200_000;
@@ -17,6 +17,19 @@ pub(super) fn table(trial: &Trial, size: u64) -> Pass {
     job.run(&["--table", &table]).checked(job.tally(RESULT), || {
         let (prices, mut cost) = (plain::by_key(&table, || 0, |price, row| *price = row.amount), 0);
         plain::each_event(&file, |event| cost += event.amount * prices.get(event.key).unwrap_or(&0));
+        Tally::of([cost])
+    })
+}
+
+/// The loop asks once for each key.
+pub(super) fn service(trial: &Trial, size: u64) -> Pass {
+    let file = Events::many_keys(size).json(trial);
+    let job = trial.deploy("service", &file);
+    job.run(&[]).checked(job.tally(RESULT), || {
+        let (mut prices, mut cost) = (HashMap::<String, u64>::new(), 0);
+        plain::each_event(&file, |event| {
+            cost += event.amount * *prices.entry_ref(event.key).or_insert_with(|| price_of(event.key));
+        });
         Tally::of([cost])
     })
 }

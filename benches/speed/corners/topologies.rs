@@ -1,10 +1,11 @@
 //! The cases' topologies. They share their types where they can, since each new one takes time to compile.
 
+use std::convert::Infallible;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use summerhouse::algebra::{Bloom, CountMin, Distinct, Frequent, Quantiles, Theta};
-use summerhouse::{Batcher, StoreSpec, Stream, Summed, Topology, Tumbling, Value, csv, json, untimed};
+use summerhouse::{Batcher, Lookup, StoreSpec, Stream, Summed, Topology, Tumbling, Value, csv, json, untimed};
 
 use super::events::Event;
 
@@ -27,6 +28,7 @@ pub(crate) fn main(name: &str) -> ExitCode {
         "top-of-many" => top(t, ten_neighbours),
         "join" => join(t),
         "table" => table(t),
+        "service" => service(t),
         "stored" => newcomers(t),
         "distinct" => sketch(t, |event| Distinct::of(event.user), Distinct::estimate),
         "theta" => sketch(t, |event| Theta::of(event.user), Theta::estimate),
@@ -81,7 +83,22 @@ fn join(t: &Topology<'_>) {
 
 /// What all events cost, at their keys' prices.
 fn table(t: &Topology<'_>) {
-    let prices = t.table("prices", json(untimed()), amount);
+    charge(t, t.table("prices", json(untimed()), amount));
+}
+
+/// The same with prices from a service, which answers at once.
+fn service(t: &Topology<'_>) {
+    let prices = t.service("prices", async |keys: Vec<String>| {
+        Ok::<_, Infallible>(keys.into_iter().map(|key| (price_of(&key), key)).map(|(price, key)| (key, price)))
+    });
+    charge(t, prices);
+}
+
+pub(super) fn price_of(key: &str) -> u64 {
+    key.bytes().map(u64::from).sum()
+}
+
+fn charge<'a>(t: &Topology<'a>, prices: Lookup<'a, u64>) {
     let costs = amounts(t).left_join(prices).map(|(_, (amount, price))| ("all", amount * price.unwrap_or(&0)));
     costs.sum_by_key(store(t, RESULT));
 }

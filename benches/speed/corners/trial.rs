@@ -162,6 +162,10 @@ impl Deployed<'_> {
         self.time(&[&["run", "--until-end"], flags].concat()).0
     }
 
+    pub(super) fn status(&self) -> serde_json::Value {
+        serde_json::from_str(&self.time(&["status", "--json"]).1).unwrap()
+    }
+
     pub(super) fn tally(&self, store: &str) -> Tally {
         Tally::of_rows(&self.time(&["dump", store]).1)
     }

@@ -1,10 +1,8 @@
 //! Views of a store with many keys. The baselines work a view out once, at the end.
 
-use std::io::Write;
-
 use hashbrown::HashMap;
 
-use super::events::Events;
+use super::events::{Events, append};
 use super::plain::{self, Row, Tally};
 use super::topologies::{RANKS, RESULT, SOURCE, one_of_ten, ten_neighbours};
 use super::trial::{Pass, Trial};
@@ -47,14 +45,10 @@ pub(super) fn join(trial: &Trial, size: u64) -> Pass {
 /// A second run, over one more event. That leads its group, which cannot be ranked until the view is loaded.
 pub(super) fn restart(trial: &Trial, size: u64) -> Pass {
     const LEAD: u64 = 1_000_000_000;
-    let file = trial.path("input.jsonl");
-    std::fs::copy(Events::many_keys(size).json(trial), &file).unwrap();
+    let file = Events::many_keys(size).copy(trial);
     let job = trial.deploy("top-of-few", &file);
     job.run(&[]);
-    let mut input = std::fs::File::options().append(true).open(&file).unwrap();
-    writeln!(input, r#"{{"key":"new-0","user":"","page":"","amount":{LEAD},"time":0}}"#).unwrap();
-    input.sync_all().unwrap();
-    drop(input);
+    append(&file, "new-0", LEAD);
     let (pass, dump) = (job.run(&[]), job.time(&["dump", SOURCE]).1);
     assert!(dump.contains("new-0"), "the second run missed its event");
     pass.checked(job.tally(RESULT), || rank(dump.lines().map(|line| sonic_rs::from_str(line).unwrap()), one_of_ten))
