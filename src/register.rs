@@ -42,11 +42,12 @@ pub(crate) async fn read<T: DeserializeOwned>(
     name: &str,
     certainty: Certainty,
 ) -> Result<Option<Versioned<T>>> {
-    let Some(Versioned { version, value }) = place.get(name, certainty).await? else { return Ok(None) };
-    Ok(Some(Versioned {
-        version,
-        value: stored::decode(&value).map_err(|error| error.found_in(format_args!("the record `{name}`")))?,
-    }))
+    place.get(name, certainty).await?.map(|found| decode(name, &found)).transpose()
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(name: &str, found: &Versioned) -> Result<Versioned<T>> {
+    let value = stored::decode(&found.value).map_err(|error| error.found_in(format_args!("the record `{name}`")))?;
+    Ok(Versioned { version: found.version, value })
 }
 
 /// Swaps, and finds out what became of a swap whose reply was lost.

@@ -173,7 +173,8 @@ pub(crate) fn latency(rig: &Rig) {
         for (name, values) in lists {
             report(name, async || {
                 let from = random.i64(0..OBJECTS - IN_90_DAYS);
-                let query = values(Query::of(KIND), home_run(&mut random)).during(time_of(from)..time_of(from + IN_90_DAYS));
+                let query =
+                    values(Query::of(KIND), home_run(&mut random)).during(time_of(from)..time_of(from + IN_90_DAYS));
                 let query = query.limit(50);
                 let (ours, page) = millis(objects.list::<HomeRun>(&query)).await;
                 recording.count(&query).await.unwrap();

@@ -3,15 +3,14 @@
 use std::ops::{Bound, RangeBounds, RangeInclusive};
 use std::sync::Arc;
 
-use futures::Stream;
+use futures::{FutureExt, Stream};
 use parking_lot::Mutex;
 
 use super::Layers;
 use crate::codec::value::{Summation, ValueType};
 use crate::codec::{Cells, Shape};
 use crate::error::{Error, Result};
-use crate::register::Certainty;
-use crate::store::{Bookmark, Lineage, Manifest, Page, Store, windows};
+use crate::store::{Bookmark, Lineage, Manifest, ManifestReader, Page, Store, windows};
 use crate::time::Time;
 
 /// One store, read as bytes. It returns totals, sorted by key and window.
@@ -22,15 +21,17 @@ pub(crate) struct Totals {
     value: ValueType,
     /// Whether an incomplete view may be read.
     pub fills: bool,
+    reader: ManifestReader,
     /// As last seen. A read starts from it, and counts only if it is still the same afterwards.
     manifest: Mutex<Arc<Manifest>>,
 }
 
 impl Totals {
     pub(crate) async fn open(place: Arc<dyn Store>, name: &str, key: Shape, value: ValueType) -> Result<Self> {
-        let manifest = Manifest::current(&*place, name, Certainty::Acknowledged).await?.value;
+        let reader = ManifestReader::new(name);
+        let manifest = reader.current(&*place).await?;
         manifest.schema.check_types(name, &key, &value)?;
-        Ok(Self { place, name: name.into(), key, value, fills: false, manifest: Mutex::new(manifest.into()) })
+        Ok(Self { place, name: name.into(), key, value, fills: false, reader, manifest: Mutex::new(manifest) })
     }
 
     pub(crate) fn manifest(&self) -> Arc<Manifest> {
@@ -44,8 +45,8 @@ impl Totals {
     /// Whether what was read through `layers` is whole. Batches are dropped only after a
     /// publication, so it is if nothing has been published since.
     async fn recheck(&self, layers: &Layers) -> Result<bool> {
-        let now = Manifest::current(&*self.place, &self.name, Certainty::Acknowledged).await?.value;
-        if now.schema != self.manifest().schema {
+        let (now, before) = (self.reader.current(&*self.place).await?, self.manifest());
+        if !Arc::ptr_eq(&now, &before) && now.schema != before.schema {
             now.schema.check_types(&self.name, &self.key, &self.value)?;
         }
         // Followers read a view in order to fill it.
@@ -53,7 +54,7 @@ impl Totals {
             return Err(Error::Incomplete(self.name.clone()));
         }
         let same = Layers::of(&now) == *layers;
-        *self.manifest.lock() = now.into();
+        *self.manifest.lock() = now;
         Ok(same)
     }
 
@@ -72,11 +73,17 @@ impl Totals {
         self.assemble(self.panes(key, panes).await?, windows)
     }
 
+    /// Each page is read while the one before is in use.
     pub(crate) fn scan(self: Arc<Self>) -> impl Stream<Item = Result<Cells>> {
-        futures::stream::try_unfold((self, Some(Bookmark::default())), |(this, after)| async move {
-            let Some(after) = after else { return Ok(None) };
+        let read = |this: Arc<Self>, after: Bookmark| async move {
             let Page { cells, through } = this.page(&after).await?;
-            Ok(Some((this.assemble(cells, windows::ALL)?, (this, through))))
+            Ok::<_, Error>((this.assemble(cells, windows::ALL)?, through.map(|through| (this, through))))
+        };
+        futures::stream::try_unfold(Some(read(self, Bookmark::default()).boxed()), move |page| async move {
+            let Some(page) = page else { return Ok(None) };
+            let (totals, rest) = page.await?;
+            let next = rest.map(|(this, after)| tokio::spawn(read(this, after)));
+            Ok(Some((totals, next.map(|next| async { next.await.map_err(Error::worker)? }.boxed()))))
         })
     }
 
@@ -118,7 +125,7 @@ impl Totals {
     }
 
     pub(crate) async fn lineage(&self) -> Result<Option<Lineage>> {
-        Ok(Manifest::current(&*self.place, &self.name, Certainty::Acknowledged).await?.value.lineage())
+        Ok(self.reader.current(&*self.place).await?.lineage())
     }
 }
 

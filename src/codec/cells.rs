@@ -28,6 +28,24 @@ impl Cell<'_> {
     pub(crate) fn cmp_address(&self, other: &Cell<'_>) -> Ordering {
         self.key.cmp(other.key).then(self.window.cmp(&other.window)).then(self.batch.cmp(&other.batch))
     }
+
+    /// A stable sort by address, for many cells that are in no order.
+    pub(crate) fn sorted(cells: &[Self]) -> Vec<Self> {
+        // Comparing integers made of the first bytes that differ spares a cache miss for each comparison.
+        let first = cells.first().map_or(&[][..], |cell| cell.key);
+        let shared = cells.iter().fold(first.len(), |most, cell| super::shared_prefix(&first[..most], cell.key));
+        let abbreviate = |cell: &Cell| {
+            let (rest, mut bytes) = (&cell.key[shared..], [0; 8]);
+            bytes[..rest.len().min(8)].copy_from_slice(&rest[..rest.len().min(8)]);
+            u64::from_be_bytes(bytes)
+        };
+        let mut order: Vec<(u64, usize)> = cells.iter().map(abbreviate).zip(0..).collect();
+        order.sort_unstable_by_key(|(abbreviation, _)| *abbreviation);
+        for tied in order.chunk_by_mut(|a, b| a.0 == b.0) {
+            tied.sort_unstable_by(|a, b| cells[a.1].cmp_address(&cells[b.1]).then(a.cmp(b)));
+        }
+        order.into_iter().map(|(_, index)| cells[index]).collect()
+    }
 }
 
 /// A sequence of cells in one buffer.

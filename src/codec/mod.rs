@@ -18,6 +18,9 @@ pub use value::Value;
 
 use crate::error::{Error, Result};
 
+/// An encoded key or value. Most are short, and then cost no allocation and no second cache miss.
+pub(crate) type ShortBytes = smallvec::SmallVec<[u8; 24]>;
+
 /// The items that are packed back to back in `bytes`, in postcard. Damage ends them with an error.
 #[inline]
 pub(crate) fn unpack<'b, T: serde::Deserialize<'b>>(mut bytes: &'b [u8]) -> impl Iterator<Item = Result<T>> {
@@ -33,4 +36,11 @@ pub(crate) fn unpack<'b, T: serde::Deserialize<'b>>(mut bytes: &'b [u8]) -> impl
 /// The least key that is greater than `key`.
 pub(crate) fn successor(key: &[u8]) -> Vec<u8> {
     [key, &[0]].concat()
+}
+
+/// How many bytes two keys begin with alike.
+#[inline]
+pub(crate) fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
+    let words = 8 * a.as_chunks::<8>().0.iter().zip(b.as_chunks().0).take_while(|(a, b)| a == b).count();
+    words + a[words..].iter().zip(&b[words..]).take_while(|(a, b)| a == b).count()
 }

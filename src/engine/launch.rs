@@ -65,6 +65,7 @@ impl Site<'_> {
             past: Arc::new(Applied { waiter: waiter.clone(), ledger: Arc::clone(self.ledger()), totals, scratch }),
             waiter,
             idle,
+            cache_size: self.settings.cache_size / self.settings.workers,
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::ledger::{Entry, Ledger};
 use crate::plan::Past;
 use crate::retry::{self, Waiter};
 use crate::store::{Bookmark, Lineage, Page, Store, Table};
+use crate::time::Frontier;
 
 /// By store.
 pub(super) type Scratch = BTreeMap<usize, (Arc<dyn Store>, Table)>;
@@ -59,7 +60,12 @@ impl Past for Applied {
     }
 
     fn scan(&self, store: usize, after: Bookmark) -> Result<Page> {
-        self.ask((self.totals(store)?, after), |(totals, after)| async move { totals.page(&after).await })
+        match self.scratch.get(&store) {
+            Some(target) => self.ask((target.clone(), after), |((place, table), after)| async move {
+                place.scan(table, Frontier::START, &after).await
+            }),
+            None => self.ask((self.totals(store)?, after), |(totals, after)| async move { totals.page(&after).await }),
+        }
     }
 
     fn lineage(&self, store: usize) -> Result<Option<Lineage>> {

@@ -109,6 +109,13 @@ impl Context {
         )))
     }
 
+    /// Whether a lookup that has missed is to fetch its key now. If so, the rest of the poll is scouted.
+    pub(super) fn waits_for_lookup(&mut self) -> bool {
+        let waits = !self.scouting && !self.is_stopped();
+        self.missed |= waits;
+        waits
+    }
+
     /// Ends the run before anything more is committed.
     #[cold]
     pub(crate) fn stop(&mut self, error: Error) -> Rejection {

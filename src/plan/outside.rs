@@ -18,6 +18,8 @@ pub(crate) struct Outside {
     pub tables: BTreeMap<usize, Arc<dyn Any + Send + Sync>>,
     pub past: Arc<dyn Past>,
     pub idle: Idle,
+    /// The bytes of looked-up totals that each worker may keep.
+    pub cache_size: usize,
 }
 
 /// The part of a plan that leads to nothing that this run makes.

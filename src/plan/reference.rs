@@ -49,7 +49,14 @@ impl Reference {
     pub fn new(plan: &Plan) -> Self {
         let (memory, mut tables) = (Arc::new(Memory::default()), BTreeMap::new());
         let (waiter, past) = (Waiter::standalone(), Arc::clone(&memory));
-        let mut outside = Outside { waiter, schemas: None, tables: BTreeMap::new(), past, idle: Default::default() };
+        let mut outside = Outside {
+            waiter,
+            schemas: None,
+            tables: BTreeMap::new(),
+            past,
+            idle: Default::default(),
+            cache_size: usize::MAX,
+        };
         for (index, lookup) in plan.lookups.iter().enumerate() {
             if let Source::Table { loader, .. } = &lookup.source {
                 outside.tables.insert(index, tables.entry(lookup.name.clone()).or_insert(loader(None)).rows());

@@ -119,6 +119,10 @@ impl<V> CellTable<V> {
         &mut self.entries[entry].value
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (Address<'_>, &V)> {
         (0..self.entries.len()).map(|entry| self.get(entry))
     }

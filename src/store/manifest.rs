@@ -1,5 +1,8 @@
 //! What a store was made for and what has been published in it. It is kept with the store.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Schema, Store, Table};
@@ -107,11 +110,7 @@ impl Manifest {
 
     /// The manifest of a store that must exist.
     pub(crate) async fn current(place: &dyn Store, store: &str, certainty: Certainty) -> Result<Versioned<Self>> {
-        Self::read(place, store, certainty).await?.ok_or_else(|| {
-            Error::NotFound(format!(
-                "no run has created store `{store}` there; `run` it first, or check --store and --deployment"
-            ))
-        })
+        Self::read(place, store, certainty).await?.ok_or_else(|| not_created(store))
     }
 
     /// Replaces the manifest of version `expected`, and says whether it did.
@@ -131,6 +130,38 @@ impl Manifest {
             }
         }
     }
+}
+
+/// Reads one store's manifest again and again, and decodes it only when it has changed.
+pub(crate) struct ManifestReader {
+    store: String,
+    register: String,
+    last: Mutex<Option<(Versioned, Arc<Manifest>)>>,
+}
+
+impl ManifestReader {
+    pub(crate) fn new(store: &str) -> Self {
+        Self { store: store.into(), register: register_of(store), last: None.into() }
+    }
+
+    /// As [`Manifest::current`], with all acknowledged swaps.
+    pub(crate) async fn current(&self, place: &dyn Store) -> Result<Arc<Manifest>> {
+        let found =
+            place.get(&self.register, Certainty::Acknowledged).await?.ok_or_else(|| not_created(&self.store))?;
+        let mut last = self.last.lock();
+        let manifest = match last.take_if(|(last, _)| *last == found) {
+            Some((_, manifest)) => manifest,
+            None => Arc::new(register::decode::<Manifest>(&self.register, &found)?.value),
+        };
+        *last = Some((found, Arc::clone(&manifest)));
+        if manifest.deleted { Err(not_created(&self.store)) } else { Ok(manifest) }
+    }
+}
+
+fn not_created(store: &str) -> Error {
+    Error::NotFound(format!(
+        "no run has created store `{store}` there; `run` it first, or check --store and --deployment"
+    ))
 }
 
 fn register_of(store: &str) -> String {

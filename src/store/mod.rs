@@ -4,7 +4,7 @@ mod manifest;
 mod schema;
 pub(crate) mod windows;
 
-pub(crate) use manifest::{Attempt, Lineage, Manifest, Mark, Snapshot};
+pub(crate) use manifest::{Attempt, Lineage, Manifest, ManifestReader, Mark, Snapshot};
 pub(crate) use schema::Schema;
 pub use windows::Session;
 

@@ -38,13 +38,14 @@ pub(super) enum Layout {
 pub(super) struct Events {
     pub count: u64,
     pub keys: u64,
-    pub key_bytes: usize,
+    /// How many zeros come before a key's number, and after it.
+    pub padding: [usize; 2],
     pub hours: i64,
 }
 
 impl Events {
     pub(super) fn few_keys(count: u64) -> Self {
-        Self { count, keys: 1000, key_bytes: 16, hours: 10 }
+        Self { count, keys: 1000, padding: [0; 2], hours: 10 }
     }
 
     /// Ten events a key, in one batch.
@@ -69,14 +70,14 @@ impl Events {
     }
 
     pub(super) fn file(self, trial: &Trial, layout: Layout) -> String {
-        let Self { count, keys, key_bytes, hours } = self;
+        let Self { count, keys, padding: [before, after], hours } = self;
         let extension = match layout {
             Layout::Json => "jsonl",
             Layout::Gzip => "jsonl.gz",
             Layout::Csv => "csv",
             Layout::Text => "txt",
         };
-        let path = format!("{}/{count}-{keys}-{key_bytes}-{hours}.{extension}", trial.inputs);
+        let path = format!("{}/{count}-{keys}-{before}-{after}-{hours}.{extension}", trial.inputs);
         make_once(&path, |unfinished| {
             let mut file = File::create(unfinished).unwrap();
             if let Layout::Gzip = layout {
@@ -94,7 +95,8 @@ impl Events {
 
     fn write(self, out: &mut impl Write, layout: Layout) -> std::io::Result<()> {
         let mut random = fastrand::Rng::with_seed(self.count);
-        let keys: Vec<_> = (0..self.keys).map(|key| format!("key-{key:0width$}", width = self.key_bytes - 4)).collect();
+        let [before, after] = self.padding.map(|zeros| "0".repeat(zeros));
+        let keys: Vec<_> = (0..self.keys).map(|key| format!("key-{before}{key:012}{after}")).collect();
         if let Layout::Csv = layout {
             writeln!(out, "key,user,page,amount,time")?;
         }

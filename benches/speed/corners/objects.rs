@@ -59,7 +59,8 @@ pub(super) fn list(trial: &Trial, size: u64) -> Pass {
             found
         })
     });
-    let mut select = table.prepare("SELECT * FROM runs WHERE team = ? AND time < ? ORDER BY time DESC LIMIT ?").unwrap();
+    let mut select =
+        table.prepare("SELECT * FROM runs WHERE team = ? AND time < ? ORDER BY time DESC LIMIT ?").unwrap();
     let run = |row: &rusqlite::Row| {
         let (_, player_name, players_on_base, player_team, baseball_stadium, pitcher_name): (i64, _, _, _, _, _) =
             row.try_into()?;

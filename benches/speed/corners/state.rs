@@ -54,8 +54,8 @@ pub(super) fn sessions(trial: &Trial, size: u64) -> Pass {
     })
 }
 
-pub(super) fn long_keys(trial: &Trial, size: u64) -> Pass {
-    let file = Events { key_bytes: 1024, ..Events::many_keys(size) }.json(trial);
+pub(super) fn long_keys(trial: &Trial, size: u64, padding: [usize; 2]) -> Pass {
+    let file = Events { padding, ..Events::many_keys(size) }.json(trial);
     let job = trial.deploy("sums", &file);
     job.run(&[]).checked(job.tally(RESULT), || plain::tally_of_sums(&file))
 }

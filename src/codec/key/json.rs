@@ -1,5 +1,7 @@
 //! Shows an encoded key as JSON.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 
 use super::{END, ESCAPED, FALSE, FLOAT, LIST, MAP, NULL, TEXT, TRUE, ZERO};
@@ -19,7 +21,7 @@ struct Reader<'k> {
     out: Vec<u8>,
 }
 
-impl Reader<'_> {
+impl<'k> Reader<'k> {
     fn value(&mut self) -> Option<()> {
         match *self.rest.split_off_first()? {
             NULL => self.write(&()),
@@ -48,14 +50,17 @@ impl Reader<'_> {
     }
 
     fn text(&mut self) -> Option<()> {
-        let mut text = Vec::new();
-        loop {
-            text.extend_from_slice(self.rest.split_off(..=memchr::memchr(END, self.rest)?)?);
-            if !self.skip(ESCAPED) {
-                text.pop();
-                return self.write(&str::from_utf8(&text).ok()?);
-            }
+        let mut text = Cow::Borrowed(self.until_end()?);
+        while self.skip(ESCAPED) {
+            text.to_mut().extend([END].iter().chain(self.until_end()?));
         }
+        self.write(&str::from_utf8(&text).ok()?)
+    }
+
+    fn until_end(&mut self) -> Option<&'k [u8]> {
+        let piece = self.rest.split_off(..memchr::memchr(END, self.rest)?);
+        self.skip(END);
+        piece
     }
 
     fn entry(&mut self) -> Option<()> {

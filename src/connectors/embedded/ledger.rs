@@ -18,7 +18,7 @@ const PAGE_BYTES: usize = 4 << 20;
 impl Registers for Embedded {
     async fn get(&self, name: &str, _: Certainty) -> Result<Option<Versioned>> {
         let name = name.to_owned();
-        self.pool.read(move |db| get(db, &name)).await
+        self.pool.glance(move |db| get(db, &name)).await
     }
 
     async fn swap(&self, name: &str, expected: u64, value: &[u8]) -> Result<bool> {

@@ -1,5 +1,6 @@
 //! The embedded store and ledger: one SQLite file a deployment, open in any number of processes.
 
+mod block;
 mod ledger;
 mod pool;
 mod run;
@@ -43,7 +44,7 @@ impl Embedded {
     pub(super) async fn open(folder: &Path, deployment: &str, access: Access) -> Result<Self> {
         let path = folder.join(format!("{deployment}.sqlite"));
         let missing = || super::never_run(deployment, folder.display());
-        let pool = open_file(folder, &path, SCHEMA, run::PAGE, access, missing).await?;
+        let pool = open_file(folder, &path, SCHEMA, block::PAGE, access, missing).await?;
         pool.read(check_listings).await?;
         Ok(Self { pool, lock_path: path.with_extension("lock"), lock: Mutex::new(None) })
     }

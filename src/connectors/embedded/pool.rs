@@ -1,9 +1,10 @@
-//! Connections to the SQLite file, used on blocking threads.
+//! Connections to the SQLite file, and the threads on which they are used.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
@@ -12,6 +13,8 @@ use crate::error::{Error, Result};
 use crate::retry;
 
 const MOST_IDLE: usize = 8;
+/// A small read that takes longer has waited for the disk.
+const BRIEF: Duration = Duration::from_micros(500);
 
 /// What work on a connection can fail with.
 pub(super) enum Fault {
@@ -45,11 +48,13 @@ pub(super) struct Pool {
     idle: Mutex<Vec<(Connection, u64)>>,
     /// Writers of this process queue here, which is fairer and quicker than SQLite's polling.
     writing: tokio::sync::Mutex<()>,
+    /// Whether the last small read was brief.
+    is_warm: AtomicBool,
 }
 
 impl Pool {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, idle: Mutex::default(), writing: tokio::sync::Mutex::default() }
+        Self { path, idle: Mutex::default(), writing: tokio::sync::Mutex::default(), is_warm: false.into() }
     }
 
     pub(super) async fn with<T: Send + 'static>(
@@ -57,19 +62,20 @@ impl Pool {
         work: impl FnOnce(&mut Connection) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
         let pool = Arc::clone(self);
-        retry::blocking(move || {
-            // A file that is open keeps its inode number, so another number means that it was replaced.
-            let inode = pool.path.metadata().map_or(0, |file| file.ino());
-            let idle = pool.idle.lock().pop().filter(|(_, opened)| *opened == inode).map(|(db, _)| db);
-            let mut db = idle.map_or_else(|| pool.connect(), Ok).map_err(|fault| pool.explain(fault))?;
-            let outcome = work(&mut db).map_err(|fault| pool.explain(fault));
-            let mut idle = pool.idle.lock();
-            if idle.len() < MOST_IDLE {
-                idle.push((db, inode));
-            }
-            outcome
-        })
-        .await
+        retry::blocking(move || pool.lend(work)).await
+    }
+
+    fn lend<T>(&self, work: impl FnOnce(&mut Connection) -> Outcome<T>) -> Result<T> {
+        // A file that is open keeps its inode number, so another number means that it was replaced.
+        let inode = self.path.metadata().map_or(0, |file| file.ino());
+        let idle = self.idle.lock().pop().filter(|(_, opened)| *opened == inode).map(|(db, _)| db);
+        let mut db = idle.map_or_else(|| self.connect(), Ok).map_err(|fault| self.explain(fault))?;
+        let outcome = work(&mut db).map_err(|fault| self.explain(fault));
+        let mut idle = self.idle.lock();
+        if idle.len() < MOST_IDLE && db.is_autocommit() {
+            idle.push((db, inode));
+        }
+        outcome
     }
 
     /// Runs `work` on one state of the file.
@@ -77,7 +83,23 @@ impl Pool {
         self: &Arc<Self>,
         work: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
-        self.with(|db| work(&*db.transaction()?)).await
+        self.with(|db| on_one_state(db, work)).await
+    }
+
+    /// Like `read`, for a few pages. While those are found in memory it stays on the calling thread, since
+    /// the way to another and back takes several times as long.
+    pub(super) async fn glance<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
+    ) -> Result<T> {
+        let pool = Arc::clone(self);
+        let timed = move || {
+            let (began, outcome) = (Instant::now(), pool.lend(|db| on_one_state(db, work)));
+            pool.is_warm.store(began.elapsed() < BRIEF, Relaxed);
+            outcome
+        };
+        tokio::task::coop::consume_budget().await;
+        if self.is_warm.load(Relaxed) { timed() } else { retry::blocking(timed).await }
     }
 
     /// Runs `work` as one durable transaction.
@@ -118,4 +140,12 @@ impl Pool {
             },
         }
     }
+}
+
+/// `Connection::transaction` would compile its two statements each time.
+fn on_one_state<T>(db: &Connection, work: impl FnOnce(&Connection) -> Outcome<T>) -> Outcome<T> {
+    db.prepare_cached("BEGIN")?.execute([])?;
+    let outcome = work(db)?;
+    db.prepare_cached("COMMIT")?.execute([])?;
+    Ok(outcome)
 }

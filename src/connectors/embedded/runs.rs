@@ -6,14 +6,15 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
+use super::block::Point;
 use super::pool::Outcome;
-use super::run::{NewRun, Point, Run, misled};
+use super::run::{NewRun, Run, misled};
 use crate::codec::{Cell, Cells, successor};
 use crate::store::Table;
 use crate::time::BatchId;
 
 /// How many blocks a scan or merge holds in memory.
-pub(super) const BLOCKS_AT_ONCE: usize = 256;
+pub(super) const BLOCKS_AT_ONCE: usize = 96;
 /// Runs are merged once this many are of like size.
 const MERGE_WIDTH: usize = 12;
 /// A run is of like size if it is at most this many times as large as all newer ones together.
@@ -21,22 +22,7 @@ const SIZE_RATIO: i64 = 2;
 
 /// Sorts by batch, key and window.
 pub(super) fn sort(cells: Vec<Cell<'_>>) -> Vec<Cell<'_>> {
-    // Comparing integers made of the first bytes that differ spares a cache miss for each comparison.
-    let first = cells.first().map_or(&[][..], |cell| cell.key);
-    let shared = cells
-        .iter()
-        .fold(first.len(), |most, cell| first[..most].iter().zip(cell.key).take_while(|(a, b)| a == b).count());
-    let abbreviate = |cell: &Cell| {
-        let (rest, mut bytes) = (&cell.key[shared..], [0; 8]);
-        bytes[..rest.len().min(8)].copy_from_slice(&rest[..rest.len().min(8)]);
-        u64::from_be_bytes(bytes)
-    };
-    let mut order: Vec<(u64, usize)> = cells.iter().map(abbreviate).zip(0..).collect();
-    order.sort_unstable_by_key(|(abbreviation, _)| *abbreviation);
-    for tied in order.chunk_by_mut(|a, b| a.0 == b.0) {
-        tied.sort_unstable_by(|a, b| cells[a.1].cmp_address(&cells[b.1]));
-    }
-    let mut sorted: Vec<Cell> = order.into_iter().map(|(_, index)| cells[index]).collect();
+    let mut sorted = Cell::sorted(&cells);
     if !sorted.is_sorted_by_key(|cell| cell.batch) {
         sorted.sort_by_key(|cell| cell.batch);
     }
@@ -52,7 +38,7 @@ pub(super) fn newest(db: &Connection, runs: &[Run], first: Point<'_>, last: Opti
             if !is_past && (cell.key, cell.window) >= first {
                 versions.push(cell);
             }
-            !is_past
+            (!is_past).then_some(first)
         })?;
     }
     if runs.len() == 1 {

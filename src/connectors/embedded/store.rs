@@ -31,11 +31,11 @@ impl Store for Embedded {
             let batches = select.query_map([table.id], |row| row.get(0).map(BatchId))?.collect::<Result<_, _>>()?;
             Ok(Written { epoch: epoch_of(db, table)?, batches })
         };
-        self.pool.read(written).await
+        self.pool.glance(written).await
     }
 
     async fn epochs(&self, table: Table) -> Result<Epochs> {
-        self.pool.read(move |db| epoch_of(db, table).map(|epoch| Epochs { whole: epoch, begun: epoch })).await
+        self.pool.glance(move |db| epoch_of(db, table).map(|epoch| Epochs { whole: epoch, begun: epoch })).await
     }
 
     async fn load(&self, table: Table, wanted: Arc<Cells>) -> Result<Cells> {
@@ -55,7 +55,7 @@ impl Store for Embedded {
     async fn read(&self, table: Table, from: Frontier, key: &[u8], windows: RangeInclusive<i64>) -> Result<Cells> {
         let (key, (first, last)) = (key.to_vec(), windows.into_inner());
         self.pool
-            .read(move |db| runs::newest(db, &uncovered(db, table, from)?, (&key, first), Some((&key, last))))
+            .glance(move |db| runs::newest(db, &uncovered(db, table, from)?, (&key, first), Some((&key, last))))
             .await
     }
 

@@ -113,7 +113,7 @@ impl WideRows for EmbeddedRows {
             }
             Ok(rows)
         };
-        self.0.read(read).await
+        self.0.glance(read).await
     }
 
     async fn slice(&self, slice: &Slice) -> Result<Vec<Row>> {
@@ -126,7 +126,7 @@ impl WideRows for EmbeddedRows {
             };
             select.query_and_then(values, row)?.collect()
         };
-        self.0.read(read).await
+        self.0.glance(read).await
     }
 
     async fn partitions(&self, after: Option<&[u8]>) -> Result<Vec<Vec<u8>>> {

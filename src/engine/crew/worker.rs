@@ -24,6 +24,8 @@ const STRETCH: u32 = 10;
 const LONGEST_PAUSE: u32 = 50;
 /// How often readers that cannot wake the worker are polled.
 const POLL_EVERY: Duration = Duration::from_millis(20);
+/// The same, once a second has brought nothing.
+const IDLE_POLL_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) struct Shared {
     pub job: Job,
@@ -115,8 +117,8 @@ fn read(
         } else if busy {
             worker.step();
         } else {
-            let until_ripe = shared.job.task.epoch.checked_sub(age).unwrap_or(POLL_EVERY);
-            worker.step_or_park(Some(until_ripe.min(POLL_EVERY)));
+            let until_ripe = shared.job.task.epoch.checked_sub(age).map(|rest| rest.min(POLL_EVERY));
+            worker.step_or_park(until_ripe.or(Some((age / 10).clamp(POLL_EVERY, IDLE_POLL_EVERY))));
         }
     }
     Ok(())

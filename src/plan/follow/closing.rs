@@ -2,6 +2,7 @@
 //!
 //! Open windows wait on the ledger's shelves, in the order of their ends, and the head keeps a
 //! cursor among them. A stray entry is harmless, so entries are written ahead of the commit.
+//! A window that closes in the epoch that opens it never gets there.
 
 use super::Announcement;
 use super::changes::{Change, Changes};
@@ -13,7 +14,7 @@ use crate::plan::{Past, Plan};
 use crate::store::{Lineage, windows};
 use crate::time::{Time, Window};
 
-/// Bounds an epoch's outputs. The rest are announced in the next.
+/// Bounds what an epoch takes from the shelves. The rest are announced in the next.
 const MOST_AT_ONCE: usize = 20_000;
 
 type Announce<'f> = &'f mut dyn FnMut(Announcement<'_>) -> Result<()>;
@@ -63,8 +64,8 @@ impl<'c> Closer<'c> {
         if entries.is_empty() { Ok(()) } else { self.past.put(entries) }
     }
 
-    /// Shelves the windows that `changes` open, and announces the changes to closed ones.
-    pub(super) fn note(&mut self, changes: &Changes, announce: Announce<'_>) -> Result<()> {
+    /// Announces the changes to closed windows, and returns the windows that `changes` open.
+    fn note(&self, changes: &Changes, announce: Announce<'_>) -> Result<Vec<OpenWindow>> {
         let mut opened = Vec::new();
         changes.by_key(|changes| {
             for (change, total) in changes.iter().filter_map(|change| Some((change, change.after()?))) {
@@ -83,7 +84,7 @@ impl<'c> Closer<'c> {
             }
             Ok(())
         })?;
-        self.shelve(opened)
+        Ok(opened)
     }
 
     /// Whether a session, or one that it has swallowed, has been announced.
@@ -95,9 +96,24 @@ impl<'c> Closer<'c> {
         found.iter().find(|it| it.key == session.place()).map_or(Ok(false), |it| Ok(OpenWindow::read(it)?.corrects))
     }
 
-    /// Announces the windows that end by `watermark`. Returns whether some are left.
-    pub(super) fn close(&mut self, watermark: i64, known: &mut Known, announce: Announce<'_>) -> Result<bool> {
-        let due = self.due(watermark)?;
+    /// Takes an epoch's `changes`, and announces the windows that end by `watermark`. Returns whether some are left.
+    pub(super) fn close(
+        &mut self,
+        changes: &Changes,
+        watermark: i64,
+        known: &mut Known,
+        announce: Announce<'_>,
+    ) -> Result<bool> {
+        let (opened, shelved) = (self.note(changes, announce)?, self.due(watermark)?);
+        let last = shelved.last().filter(|_| shelved.len() >= MOST_AT_ONCE).map(OpenWindow::place);
+        let has_backlog = last.is_some();
+        self.mark.pass(last.unwrap_or_else(|| OpenWindow::place_after(watermark)));
+        let (mut due, open): (Vec<_>, _) = opened.into_iter().partition(|window| self.mark.has_passed(window));
+        self.shelve(open)?;
+        // Of two in one place, this epoch's counts.
+        due.extend(shelved);
+        due.sort_by(|a, b| (a.end, &a.key).cmp(&(b.end, &b.key)));
+        due.dedup_by(|a, b| (a.end, &a.key) == (b.end, &b.key));
         known.load(due.iter().map(|window| (&window.key[..], window.start)))?;
         for window in &due {
             let totals: Cells = known.windows(&window.key, window.start..=window.start)?;
@@ -108,9 +124,7 @@ impl<'c> Closer<'c> {
                 }
             }
         }
-        let last = due.last().filter(|_| due.len() >= MOST_AT_ONCE);
-        self.mark.pass(last.map_or_else(|| OpenWindow::place_after(watermark), OpenWindow::place));
-        Ok(last.is_some())
+        Ok(has_backlog)
     }
 
     fn due(&self, watermark: i64) -> Result<Vec<OpenWindow>> {

@@ -7,68 +7,26 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::changes::Changes;
-use crate::codec::{Cell, Cells};
+use super::panes::{Panes, reach};
+use crate::codec::{Cell, Cells, ShortBytes};
 use crate::error::{Error, Result};
 use crate::plan::{Past, Plan, StorePlan};
 use crate::store::{Bookmark, Lineage, Page, windows};
 use crate::time::{BatchId, Window};
 
-/// What a key or a pane costs besides its bytes.
+/// What a key costs besides its bytes.
 const OVERHEAD: usize = 128;
 
 pub(super) fn total<'t>(key: &'t [u8], window: i64, value: &'t [u8]) -> Cell<'t> {
     Cell { key, window, batch: BatchId(0), value }
 }
 
-/// All of a key's panes from `from` on.
-struct Panes {
-    from: i64,
-    totals: BTreeMap<i64, Vec<u8>>,
-}
-
-impl Panes {
-    /// Those of `key`, which are made if need be. `bytes` keeps count of the memory.
-    fn of<'m>(key: &[u8], keys: &'m mut HashMap<Vec<u8>, Self>, bytes: &mut usize) -> &'m mut Self {
-        keys.entry_ref(key).or_insert_with(|| {
-            *bytes += OVERHEAD + key.len();
-            Self { from: i64::MIN, totals: BTreeMap::new() }
-        })
-    }
-
-    fn set(&mut self, pane: i64, total: Vec<u8>, bytes: &mut usize) {
-        *bytes += OVERHEAD + total.len();
-        *bytes -= self.totals.insert(pane, total).map_or(0, |old| OVERHEAD + old.len());
-    }
-
-    /// Appends to `out` what [`Known::windows`] returns.
-    fn assemble(
-        &self,
-        store: &StorePlan,
-        horizon: i64,
-        key: &[u8],
-        starts: RangeInclusive<i64>,
-        out: &mut Cells,
-    ) -> Result<()> {
-        // What is left of an expired window is not its total.
-        let mut starts = horizon.max(*starts.start())..=*starts.end();
-        let (totals, window) = (&self.totals, store.schema.window.as_ref());
-        if starts.is_empty() || totals.is_empty() {
-            return Ok(());
-        }
-        let (mut first, mut last) = (*starts.start(), starts.end().saturating_add(reach(window)));
-        if let Some(gap) = window.and_then(Window::gap) {
-            // A session's panes are neighbours.
-            totals
-                .range(..first)
-                .rev()
-                .map_while(|(pane, _)| (first - pane <= gap).then(|| first = *pane))
-                .for_each(drop);
-            totals.range(last..).map_while(|(pane, _)| (pane - last <= gap).then(|| last = *pane)).for_each(drop);
-            starts = windows::ALL;
-        }
-        let panes: Vec<Cell> = totals.range(first..=last).map(|(pane, value)| total(key, *pane, value)).collect();
-        windows::assemble_key(window, &store.summation(), &panes, &starts, out)
-    }
+/// The panes of `key`, which are made if need be. `bytes` keeps count of the memory.
+fn panes_of<'m>(key: &[u8], keys: &'m mut HashMap<ShortBytes, Panes>, bytes: &mut usize) -> &'m mut Panes {
+    keys.entry(ShortBytes::from_slice(key)).or_insert_with(|| {
+        *bytes += OVERHEAD + key.len();
+        Panes::new()
+    })
 }
 
 pub(super) struct Known {
@@ -77,7 +35,7 @@ pub(super) struct Known {
     past: Arc<dyn Past>,
     /// Once looked up. It is `None` while the store is incomplete.
     lineage: Option<Option<Lineage>>,
-    keys: HashMap<Vec<u8>, Panes>,
+    keys: HashMap<ShortBytes, Panes>,
     /// Whether a key that is not here has no total.
     whole: bool,
     /// A view's source is kept whole, and may not outgrow `limit`. Others are forgotten when they do.
@@ -116,7 +74,7 @@ impl Known {
         }
         (self.keys, self.bytes, self.whole) = (HashMap::new(), 0, false);
         if self.viewed && lineage.is_some() {
-            Arc::clone(&self.past).each_page(self.store, |totals| self.remember(&totals))?;
+            Arc::clone(&self.past).each_page(self.store, |totals| self.remember(&Cells::unpack([&totals])?))?;
             self.whole = true;
         } else if is_first && lineage.is_some() {
             let Page { cells, through } = self.past.scan(self.store, Bookmark::default())?;
@@ -125,10 +83,11 @@ impl Known {
         Ok(())
     }
 
-    fn remember(&mut self, totals: &Cells) -> Result<()> {
-        for cell in totals.iter() {
-            let Cell { key, window, value, .. } = cell?;
-            Panes::of(key, &mut self.keys, &mut self.bytes).set(window, value.to_vec(), &mut self.bytes);
+    /// Takes panes that are not known yet, with those of a key together and in order.
+    fn remember(&mut self, totals: &[Cell<'_>]) -> Result<()> {
+        let summation = self.plan.stores[self.store].summation();
+        for totals in totals.chunk_by(|a, b| a.key == b.key) {
+            panes_of(totals[0].key, &mut self.keys, &mut self.bytes).add(totals, &summation, &mut self.bytes)?;
         }
         self.check_size()
     }
@@ -153,9 +112,9 @@ impl Known {
             self.past.load_from(self.store, missing.iter().map(|(key, from)| total(key, *from, &[])).collect())?;
         // Panes that are known already may be ahead of the store, by this epoch.
         let is_new = |cell: &Cell| self.keys.get(cell.key).is_none_or(|panes| cell.window < panes.from);
-        let found = Cells::unpack([&found])?.into_iter().filter(is_new).collect();
+        let found: Vec<_> = Cells::unpack([&found])?.into_iter().filter(is_new).collect();
         for (key, from) in missing {
-            Panes::of(key, &mut self.keys, &mut self.bytes).from = from;
+            panes_of(key, &mut self.keys, &mut self.bytes).from = from;
         }
         self.remember(&found)
     }
@@ -170,10 +129,10 @@ impl Known {
     }
 
     /// The total of the window of `key` that begins at `start`.
-    pub(super) fn total(&self, key: &[u8], start: i64) -> Result<Option<Vec<u8>>> {
+    pub(super) fn total(&self, key: &[u8], start: i64) -> Result<Option<ShortBytes>> {
         let windows = self.windows(key, start..=start)?;
         let total = windows.iter().find(|total| !total.as_ref().is_ok_and(|total| total.window != start));
-        Ok(total.transpose()?.map(|total| total.value.to_vec()))
+        Ok(total.transpose()?.map(|total| ShortBytes::from_slice(total.value)))
     }
 
     fn horizon(&self) -> i64 {
@@ -182,7 +141,12 @@ impl Known {
 
     /// Hands `each` every total of a view's source.
     pub(super) fn each_total(&self, mut each: impl FnMut(Cell<'_>) -> Result<()>) -> Result<()> {
-        self.keys.keys().try_for_each(|key| self.windows(key, windows::ALL)?.iter().try_for_each(|it| each(it?)))
+        let mut windows = Cells::default();
+        self.keys.iter().try_for_each(|(key, panes)| {
+            windows.truncate(0);
+            panes.assemble(self.store(), self.horizon(), key, windows::ALL, &mut windows)?;
+            windows.iter().try_for_each(|total| each(total?))
+        })
     }
 
     /// Adds an epoch's deltas, and returns the totals that they may have changed.
@@ -190,29 +154,18 @@ impl Known {
         let (plan, horizon, mut changes) = (self.plan.clone(), self.horizon(), Changes::default());
         let store = &plan.stores[self.store];
         let (summation, reach) = (store.summation(), reach(store.schema.window.as_ref()));
-        let deltas = summation.merge(Cells::unpack(deltas)?)?;
+        let deltas = summation.merge(Cell::sorted(&Cells::unpack(deltas)?))?;
         let deltas = Cells::unpack([&deltas])?;
         self.load(deltas.iter().map(|delta| (delta.key, delta.window)))?;
         for deltas in deltas.chunk_by(|a, b| a.key == b.key) {
             let (key, starts) = (deltas[0].key, deltas[0].window - reach..=deltas[deltas.len() - 1].window);
-            let panes = Panes::of(key, &mut self.keys, &mut self.bytes);
+            let panes = panes_of(key, &mut self.keys, &mut self.bytes);
             panes.assemble(store, horizon, key, starts.clone(), &mut changes.before)?;
-            for delta in deltas {
-                let sum = match panes.totals.get(&delta.window) {
-                    Some(total) => summation.add(key, total, delta.value)?,
-                    None => delta.value.to_vec(),
-                };
-                panes.set(delta.window, sum, &mut self.bytes);
-            }
+            panes.add(deltas, &summation, &mut self.bytes)?;
             panes.assemble(store, horizon, key, starts, &mut changes.after)?;
         }
         self.check_size().map(|()| changes)
     }
-}
-
-/// How far a pane can be from another of the same hopping window.
-fn reach(window: Option<&Window>) -> i64 {
-    window.and_then(Window::overlap).map_or(0, |(width, _)| width - 1)
 }
 
 pub(super) fn too_large(store: &str) -> Error {

@@ -7,6 +7,7 @@ mod changes;
 mod closing;
 mod join;
 mod known;
+mod panes;
 mod ranking;
 mod shortlist;
 mod top;
@@ -122,8 +123,7 @@ impl Followers {
                 let since = (before.millis() - grace, lineage);
                 let mut closer = Closer::resume(plan, store, &**past, closing.remove(name), since)?;
                 let mut announce = |announcement: Announcement<'_>| pipeline.announce(store, &announcement);
-                closer.note(&changes, &mut announce)?;
-                followed.backlog |= closer.close(now.millis() - grace, known, &mut announce)?;
+                followed.backlog |= closer.close(&changes, now.millis() - grace, known, &mut announce)?;
                 followed.closing.insert(name.clone(), closer.mark);
             }
         }

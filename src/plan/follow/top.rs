@@ -15,8 +15,8 @@ use crate::error::Result;
 /// A rank is held this many times over: here, and before and after each step of the ranking.
 const COPIES: usize = 5;
 const OVERHEAD: usize = 128;
-/// A group's shortlist has room for its leaders and this many more. That is multiplied by as much
-/// whenever falling scores have used it up, since the ranking must then be made anew.
+/// A group's shortlist begins with room for only its leaders, which is enough while scores rise. When they
+/// fall too far, the ranking is made anew with this many spare places, and then with this many times more.
 const SPARE: usize = 16;
 
 /// Gives a total its group and rank, unless it is to be left out, or the shortlist bars it.
@@ -81,7 +81,7 @@ impl Field {
 
 impl Contest {
     pub(super) fn new(top: &Arc<Top<'static>>, view: &str, limit: usize) -> Self {
-        Self { top: Arc::clone(top), view: view.into(), spare: SPARE, limit, field: None }
+        Self { top: Arc::clone(top), view: view.into(), spare: 0, limit, field: None }
     }
 
     fn load(&self, source: &Known) -> Result<Field> {
@@ -117,7 +117,7 @@ impl Derivation for Contest {
                 }
                 return Ok(is_whole);
             }
-            self.spare = self.spare.saturating_mul(SPARE);
+            self.spare = self.spare.max(1).saturating_mul(SPARE);
         }
     }
 }

@@ -1,14 +1,15 @@
-//! One worker's cache of answers that take a round trip.
+//! One worker's cache of a service's answers.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
 
+use crate::codec::ShortBytes;
 use crate::error::Result;
 use crate::plan::{Context, Rejection};
 
-pub(super) type Key = Box<[u8]>;
+pub(super) type Key = ShortBytes;
 
 type Answer<W> = Option<Rc<W>>;
 
@@ -38,10 +39,9 @@ impl<W> Cache<W> {
             return Ok(Some(answer));
         }
         self.wanted.get_or_insert_with(key, |key| key.into());
-        if context.scouting || context.is_stopped() {
+        if !context.waits_for_lookup() {
             return Ok(None);
         }
-        context.missed = true;
         self.fetch().map_err(|error| context.stop(error))?;
         Ok(cached(self))
     }
@@ -56,15 +56,15 @@ impl<W> Cache<W> {
         Ok(true)
     }
 
-    /// Forgets the oldest answers if they are too many or too old, or else `all`.
-    pub(super) fn age(&mut self, all: bool) {
+    /// Forgets the oldest answers if they are too many or too old.
+    pub(super) fn age(&mut self) {
         let [(young, began), _] = &self.generations;
         if young.len() > self.capacity / 2 || began.elapsed() >= self.lifetime / 2 {
             self.generations.swap(0, 1);
             self.generations[0] = (HashMap::new(), Instant::now());
         }
         for (answers, began) in &mut self.generations {
-            if all || began.elapsed() >= self.lifetime {
+            if began.elapsed() >= self.lifetime {
                 answers.clear();
             }
         }

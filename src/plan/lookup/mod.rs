@@ -4,6 +4,7 @@
 //! of the records that it has polled, fetches all their keys at once, and then runs them for good.
 
 mod cache;
+mod earlier;
 mod service;
 mod stored;
 mod table;
@@ -101,7 +102,7 @@ impl<W> Upkeep for Finder<W> {
     fn fetch(&self) -> Result<bool> {
         match self {
             Self::Service(cache) => cache.borrow_mut().fetch(),
-            Self::Store(stored) => stored.cache.borrow_mut().fetch(),
+            Self::Store(stored) => stored.earlier.borrow_mut().fetch(),
             Self::Table(_) | Self::Idle => Ok(false),
         }
     }
@@ -109,8 +110,8 @@ impl<W> Upkeep for Finder<W> {
     fn refresh(&self, new_epoch: bool) {
         match self {
             Self::Table(table) => table.release(),
-            Self::Service(cache) => cache.borrow_mut().age(false),
-            Self::Store(stored) => stored.cache.borrow_mut().age(new_epoch),
+            Self::Service(cache) => cache.borrow_mut().age(),
+            Self::Store(stored) => stored.earlier.borrow_mut().refresh(new_epoch),
             Self::Idle => {}
         }
     }

@@ -69,7 +69,8 @@ where
                 Ok(found) => found.map_err(|error| Error::unavailable(&place, format_args!("{error:#}")))?,
                 Err(_) => return Err(Error::unavailable(&place, "it took too long")),
             };
-            let encoded = |(key, value): (K, W)| Ok((key::to_vec(&key).map_err(|cause| misfit(&cause))?.into(), value));
+            let encoded =
+                |(key, value): (K, W)| Ok((key::to_vec(&key).map_err(|cause| misfit(&cause))?[..].into(), value));
             found.into_iter().map(encoded).collect::<Result<Vec<(Key, W)>>>()
         }
     };
