@@ -18,9 +18,6 @@ pub use value::Value;
 
 use crate::error::{Error, Result};
 
-/// An encoded key or value. Most are short, and then cost no allocation and no second cache miss.
-pub(crate) type ShortBytes = smallvec::SmallVec<[u8; 24]>;
-
 /// The items that are packed back to back in `bytes`, in postcard. Damage ends them with an error.
 #[inline]
 pub(crate) fn unpack<'b, T: serde::Deserialize<'b>>(mut bytes: &'b [u8]) -> impl Iterator<Item = Result<T>> {

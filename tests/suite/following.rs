@@ -87,9 +87,12 @@ fn totals_cannot_go_to_druid_and_a_panic_in_them_commits_nothing() -> Result<()>
 
 async fn more_windows_than_one_epoch_takes_close_once_each(site: Site) {
     let plan = Plan::new(|t| seconds(t).closed().map(|window| window.key).write(t.beam("closed"))).unwrap();
-    let mut keys: Vec<String> = (0..21_000).map(|key| format!("\"{key}\"")).collect();
-    site.append("events", lines(keys.iter().map(|key| format!("[{key},1,0]"))) + "[\"last\",1,1000]\n");
-    for _ in 0..2 {
+    let mut keys: Vec<String> = (0..22_000).map(|key| format!("\"{key}\"")).collect();
+    // The first windows wait on the shelves. The others open among them, in the epoch in which all are due.
+    let [first, others] =
+        [&keys[1000..], &keys[..1000]].map(|keys| lines(keys.iter().map(|key| format!("[{key},1,0]"))));
+    for events in [first, others + "[\"last\",1,1000]\n", String::new()] {
+        site.append("events", events);
         finish(&site.deploy_with(&plan, |settings| settings.beams.default = Some(Place::Path(site.path("out")))))
             .await
             .unwrap();
@@ -166,7 +169,7 @@ async fn crowded_groups_have_the_right_leaders_as_scores_rise_and_fall() {
     site.append("events", lines(sums.keys().map(|key| json!((key, 0, 0)).to_string())));
     let live = site.deploy_with(&plan.unwrap(), |settings| settings.until_end = false);
     during(&live, async {
-        // The leaders that fall are first fewer than a view has in reserve, and then more.
+        // A view has no ranks in reserve at first. Later falls are of fewer than it has, and of more.
         for falling in [0, 0, 2, 40, 0, 2, 600, 0] {
             let leaders = (1..=4).flat_map(|group| ranking(&sums, group).into_iter().take(falling));
             let mut changes = Vec::from_iter(leaders.map(|leader| (leader.key, -1000)));

@@ -221,7 +221,42 @@ async fn two_streams_are_joined_once_across_restarts_and_rebuilds(site: Site) {
     }
 }
 
-on_both_stores!(joins_with_stores_match_a_scan_of_each_key, two_streams_are_joined_once_across_restarts_and_rebuilds);
+/// So many misses have a worker scan the store, which fits its cache or does not.
+async fn thousands_of_keys_find_their_totals_and_partners(site: Site) {
+    let plan = Plan::new(|t| {
+        let keys = t.spout("keys", json(|(_, time): &(u32, i64)| *time)).keys();
+        let earlier = keys.clone().lookup(t.stored::<u64>("seen")).map(|(_, seen)| seen.unwrap_or(&0).to_string());
+        let side = || keys.clone().map(|key| (key, ()));
+        let pairs = side().join(side(), Duration::from_secs(10), t.store("waiting", Batcher::seconds(1)));
+        earlier.count(t.store("counts", Batcher::seconds(1)));
+        pairs.map(|_| "all").count(t.store("pairs", Batcher::seconds(1)));
+        keys.count(t.store("seen", Batcher::seconds(1)));
+    })
+    .unwrap();
+    let rounds = [
+        (0..9000, 64 << 20, "0=9000", 0),
+        (3000..12_000, 64 << 20, "0=12000 1=6000", 12_000),
+        (6000..15_000, 5 << 20, "0=15000 1=9000 2=3000", 30_000),
+    ];
+    for (second, (keys, cache_size, wanted, pairs)) in rounds.into_iter().enumerate() {
+        site.append("keys", lines(keys.map(|key| format!("[{key},{}]", second * 1000))));
+        let deployment = site.deploy_with(&plan, |it| (it.cache_size, it.epoch) = (cache_size, Duration::from_secs(5)));
+        finish(&deployment).await.unwrap();
+        assert_eq!(counts(&deployment).await, wanted);
+        let paired = async || dump(&deployment, "pairs").await.pop().map_or(0, |row| row.value.parse().unwrap());
+        assert_eq!(paired().await, pairs);
+        if second == 2 {
+            site.deploy(&plan).offline(&by(Method::Rebuild)).await.unwrap();
+            assert_eq!(paired().await, pairs);
+        }
+    }
+}
+
+on_both_stores!(
+    thousands_of_keys_find_their_totals_and_partners,
+    joins_with_stores_match_a_scan_of_each_key,
+    two_streams_are_joined_once_across_restarts_and_rebuilds
+);
 
 fn clicks<'a>(t: &Topology<'a>, waiting: StoreSpec<'a>) -> Stream<'a, &'a str> {
     let events = |name| t.spout(name, json(|(_, time): &(&str, i64)| *time));

@@ -86,6 +86,36 @@ async fn reads_agree_with_a_model(site: Site) {
     assert_eq!(store.written(Table::online(1)).await.unwrap(), Default::default());
 }
 
+/// Keys are short and long, start alike or not, and are starts of each other.
+async fn reads_agree_however_keys_begin(site: Site) {
+    let (store, mut random) = (site.database().await.store, fastrand::Rng::with_seed(7));
+    let table = Table::online(store.buckets());
+    let mut cells = |count: usize| -> Model {
+        let cell = |_| {
+            let pieces =
+                (0..random.usize(1..6)).map(|_| vec![[0, 7, 255][random.usize(..3)]; [1, 9, 400][random.usize(..3)]]);
+            let key = pieces.collect::<Vec<_>>().concat();
+            let key = key[..if random.bool() { key.len() } else { random.usize(1..=key.len()) }].to_vec();
+            ((key, [i64::MIN, 0, 5][random.usize(..3)], 1), vec![random.u8(..); 1 + 300 * random.usize(..2)])
+        };
+        (0..count).map(cell).collect()
+    };
+    let mut model = Model::new();
+    for epoch in 1..=14 {
+        let (written, wanted) = (cells(400), cells(300));
+        write(&*store, table, epoch, &written).await;
+        model.extend(written);
+        let loaded = store.load(table, Arc::new(pack(&wanted))).await.unwrap();
+        assert!(unpack(&loaded) == only(&model, |address| wanted.contains_key(address)));
+        for (key, ..) in wanted.keys().step_by(30) {
+            let read = store.read(table, Frontier::START, key, i64::MIN..=i64::MAX).await.unwrap();
+            assert!(unpack(&read) == only(&model, |address| address.0 == *key));
+        }
+    }
+    assert!(unpack(&store.load(table, Arc::new(pack(&model))).await.unwrap()) == model);
+    assert!(scan(&*store, table, Frontier::START).await == model);
+}
+
 async fn a_straggler_cannot_undo_a_later_write(site: Site) {
     let (store, table) = (site.database().await.store, Table::online(4));
     let cell = |value| Model::from([((b"k".to_vec(), 0, 0), vec![value])]);
@@ -173,6 +203,7 @@ async fn shelves_list_in_order_until_cleared(site: Site) {
 
 on_both_stores!(
     reads_agree_with_a_model,
+    reads_agree_however_keys_begin,
     a_straggler_cannot_undo_a_later_write,
     large_keys_values_and_rows_come_back_whole,
     dropped_batches_stay_dropped,

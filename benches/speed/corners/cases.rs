@@ -48,7 +48,7 @@ const WRITING: &str = "A loop that writes the lines";
 const SKETCHING: &str = "A loop on DataSketches";
 
 pub(super) const CASES: &[Case] = &[
-    case("first-result", FULL, LOOP, files::first_result),
+    case("first-result", FULL, "", files::first_result),
     case("recovery", HALF, "The same after a clean stop", files::recovery),
     case("json-one-worker", FULL, LOOP, |trial, size| files::sum(trial, size, Json, 1)),
     case("json-all-workers", FULL, LOOP, |trial, size| files::sum(trial, size, Json, cores())),

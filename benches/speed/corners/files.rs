@@ -15,9 +15,7 @@ pub(super) fn first_result(trial: &Trial, size: u64) -> Pass {
     let file = Events::few_keys(size).json(trial);
     let job = trial.deploy("sums", &file);
     let (millis, run) = timed(|| start_until_result(trial, &job));
-    let pass = Pass::new(millis, run.peak_mib());
-    drop(run);
-    pass.beside(timed(|| plain::tally_of_sums(&file)).0)
+    Pass::new(millis, run.peak_mib())
 }
 
 fn start_until_result(trial: &Trial, job: &Deployed) -> Background {

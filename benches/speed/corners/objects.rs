@@ -1,10 +1,11 @@
 //! The embedded object store, beside a SQLite table of the same home runs with the same indexes.
 
 use rusqlite::Connection;
-use summerhouse::objects::{Objects, Query};
+use rusqlite::config::DbConfig;
+use summerhouse::objects::{NewObject, Objects, Query};
 
 use super::trial::{Pass, Trial, timed};
-use crate::home_runs::{HomeRun, KIND, OBJECTS_PER_CALL, history, home_run, keyspace, load, time_of, timed_runs};
+use crate::home_runs::{HomeRun, KIND, OBJECTS_PER_CALL, home_run, keyspace, load, time_of, timed_runs};
 
 const LISTS: usize = 1000;
 const LISTED: usize = 50;
@@ -19,10 +20,13 @@ const TABLE: &str = "
 
 /// Fills both, in transactions of the same size.
 fn fill(trial: &Trial, count: i64) -> (Pass, Objects, Connection) {
-    let (objects, all) = (trial.block_on(Objects::build(trial.folder, &keyspace())).unwrap(), history(0..count));
-    let (millis, ()) = timed(|| trial.block_on(load(&objects, all)));
+    let objects = trial.block_on(Objects::build(trial.folder, &keyspace())).unwrap();
+    let all = Vec::from_iter(timed_runs(0..count));
+    let new = || all.iter().map(|(time, run)| NewObject::of(KIND, run).at(*time)).collect();
+    let (millis, ()) = timed(|| trial.block_on(load(&objects, new())));
 
-    let (mut table, all) = (Connection::open(trial.path("table")).unwrap(), Vec::from_iter(timed_runs(0..count)));
+    let mut table = Connection::open(trial.path("table")).unwrap();
+    table.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).unwrap();
     table.execute_batch(TABLE).unwrap();
     let (baseline, ()) = timed(|| {
         for runs in all.chunks(OBJECTS_PER_CALL) {

@@ -3,18 +3,20 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use crate::error::{Error, Result};
 use crate::retry;
 
 const MOST_IDLE: usize = 8;
-/// A small read that takes longer has waited for the disk.
+/// A read that takes longer is no small one, or has waited for the disk.
 const BRIEF: Duration = Duration::from_micros(500);
+/// After such a read, none is made on an async thread for this many times as long.
+const RESPITE: u32 = 50;
 
 /// What work on a connection can fail with.
 pub(super) enum Fault {
@@ -48,13 +50,17 @@ pub(super) struct Pool {
     idle: Mutex<Vec<(Connection, u64)>>,
     /// Writers of this process queue here, which is fairer and quicker than SQLite's polling.
     writing: tokio::sync::Mutex<()>,
-    /// Whether the last small read was brief.
-    is_warm: AtomicBool,
+    respite_ends: Mutex<Instant>,
 }
 
 impl Pool {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, idle: Mutex::default(), writing: tokio::sync::Mutex::default(), is_warm: false.into() }
+        Self {
+            path,
+            idle: Mutex::default(),
+            writing: tokio::sync::Mutex::default(),
+            respite_ends: Instant::now().into(),
+        }
     }
 
     pub(super) async fn with<T: Send + 'static>(
@@ -86,7 +92,7 @@ impl Pool {
         self.with(|db| on_one_state(db, work)).await
     }
 
-    /// Like `read`, for a few pages. While those are found in memory it stays on the calling thread, since
+    /// Like `read`, for what is usually a few pages. While that is brief it stays on the calling thread, since
     /// the way to another and back takes several times as long.
     pub(super) async fn glance<T: Send + 'static>(
         self: &Arc<Self>,
@@ -95,11 +101,15 @@ impl Pool {
         let pool = Arc::clone(self);
         let timed = move || {
             let (began, outcome) = (Instant::now(), pool.lend(|db| on_one_state(db, work)));
-            pool.is_warm.store(began.elapsed() < BRIEF, Relaxed);
+            if began.elapsed() > BRIEF {
+                let mut ends = pool.respite_ends.lock();
+                *ends = (began + began.elapsed() * RESPITE).max(*ends);
+            }
             outcome
         };
         tokio::task::coop::consume_budget().await;
-        if self.is_warm.load(Relaxed) { timed() } else { retry::blocking(timed).await }
+        let has_respite = Instant::now() < *self.respite_ends.lock();
+        if has_respite { retry::blocking(timed).await } else { timed() }
     }
 
     /// Runs `work` as one durable transaction.
@@ -122,6 +132,8 @@ impl Pool {
         let db = Connection::open(std::path::absolute(&self.path).unwrap_or_else(|_| self.path.clone()))?;
         db.busy_timeout(Duration::from_secs(2))?;
         db.set_prepared_statement_cache_capacity(32);
+        // Or a statement with a range or a limit is compiled again for each set of values.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         db.execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864;")?;
         Ok(db)
     }

@@ -19,11 +19,11 @@ use crate::time::BatchId;
 pub(super) struct Run {
     pub id: i64,
     pub bytes: i64,
-    batch: BatchId,
     windows: RangeInclusive<i64>,
     #[serde(with = "serde_bytes")]
     last_key: Vec<u8>,
     last_window: i64,
+    batch: BatchId,
 }
 
 pub(super) fn misled() -> Error {

@@ -24,7 +24,7 @@ const STRETCH: u32 = 10;
 const LONGEST_PAUSE: u32 = 50;
 /// How often readers that cannot wake the worker are polled.
 const POLL_EVERY: Duration = Duration::from_millis(20);
-/// The same, once a second has brought nothing.
+/// An epoch that stays open is polled after a tenth of its age, but at least this often.
 const IDLE_POLL_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) struct Shared {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::changes::Changes;
-use super::known::total;
+use super::panes::total;
 use super::view::{Derivation, Show, Sources, call};
 use crate::codec::{Cell, Cells};
 use crate::error::Result;

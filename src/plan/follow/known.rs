@@ -5,28 +5,28 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
 
 use super::changes::Changes;
-use super::panes::{Panes, reach};
-use crate::codec::{Cell, Cells, ShortBytes};
+use super::panes::{Panes, ShortBytes, reach, total};
+use crate::codec::{Cell, Cells};
 use crate::error::{Error, Result};
 use crate::plan::{Past, Plan, StorePlan};
 use crate::store::{Bookmark, Lineage, Page, windows};
-use crate::time::{BatchId, Window};
+use crate::time::Window;
 
 /// What a key costs besides its bytes.
 const OVERHEAD: usize = 128;
 
-pub(super) fn total<'t>(key: &'t [u8], window: i64, value: &'t [u8]) -> Cell<'t> {
-    Cell { key, window, batch: BatchId(0), value }
-}
-
 /// The panes of `key`, which are made if need be. `bytes` keeps count of the memory.
 fn panes_of<'m>(key: &[u8], keys: &'m mut HashMap<ShortBytes, Panes>, bytes: &mut usize) -> &'m mut Panes {
-    keys.entry(ShortBytes::from_slice(key)).or_insert_with(|| {
-        *bytes += OVERHEAD + key.len();
-        Panes::new()
-    })
+    match keys.entry_ref(key) {
+        EntryRef::Occupied(known) => known.into_mut(),
+        EntryRef::Vacant(place) => {
+            *bytes += OVERHEAD + key.len();
+            place.insert_with_key(ShortBytes::from_slice(key), Panes::new())
+        }
+    }
 }
 
 pub(super) struct Known {

@@ -24,7 +24,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::closing::Closer;
-use self::known::{Known, total};
+use self::known::Known;
+use self::panes::total;
 use self::view::{Sources, View};
 use super::{Context, Outside, Past, Pipeline, Plan, Rejection, Wiring};
 use crate::beam::Messages;

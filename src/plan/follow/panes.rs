@@ -4,16 +4,18 @@ use std::ops::RangeInclusive;
 
 use smallvec::SmallVec;
 
-use super::known::total;
 use crate::codec::value::Summation;
-use crate::codec::{Cell, Cells, ShortBytes};
+use crate::codec::{Cell, Cells};
 use crate::error::Result;
 use crate::plan::StorePlan;
 use crate::store::windows;
-use crate::time::Window;
+use crate::time::{BatchId, Window};
 
 /// What a pane costs besides its bytes.
 const OVERHEAD: usize = 64;
+
+/// Most keys and totals are short, and most keys have one pane. Those then cost no allocation.
+pub(super) type ShortBytes = SmallVec<[u8; 24]>;
 
 pub(super) struct Panes {
     /// All of the key's panes from this one on are here.
@@ -81,6 +83,10 @@ impl Panes {
         let panes: SmallVec<[Cell; 8]> = totals[begin..end].iter().map(|(pane, sum)| total(key, *pane, sum)).collect();
         windows::assemble_key(window, &store.summation(), &panes, &starts, out)
     }
+}
+
+pub(super) fn total<'t>(key: &'t [u8], window: i64, value: &'t [u8]) -> Cell<'t> {
+    Cell { key, window, batch: BatchId(0), value }
 }
 
 /// How far a pane can be from another of the same hopping window.

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::changes::Changes;
 use super::known::{Known, too_large};
-use super::ranking::{Group, Rank, Ranking};
+use super::ranking::{Group, Rank, Ranking, Ticket};
 use super::shortlist::{At, Candidate, Shortlist};
 use super::view::{Derivation, Show, Sources, call};
 use crate::codec::Cell;
@@ -44,19 +44,19 @@ struct Field {
     shortlist: Shortlist,
     ranking: Ranking,
     /// What each total has put into the ranking.
-    ranked: HashMap<Group, (Group, Rank)>,
+    ranked: HashMap<Group, Ticket>,
     bytes: usize,
 }
 
 impl Field {
-    fn weight(((group, _), (score, item)): &(Group, Rank)) -> usize {
+    fn weight(Ticket { group: (group, _), rank: (score, item), .. }: &Ticket) -> usize {
         COPIES * (OVERHEAD + group.len() + score.0.len() + item.len())
     }
 
     fn withdraw(&mut self, total: Cell<'_>) {
         if let Some(old) = self.ranked.remove(&At(total.key, total.window)) {
             self.bytes -= Self::weight(&old);
-            self.ranking.update(old, -1);
+            self.ranking.withdraw(old);
         }
     }
 
@@ -70,9 +70,8 @@ impl Field {
     /// Ranks those that were offered and are on the shortlist. Returns whether they fit in `limit`.
     fn admit(&mut self, limit: usize) -> bool {
         self.shortlist.admit().into_iter().all(|Candidate { group, rank, source }| {
-            let (source, new) = ((source, group.1), (group, rank));
+            let (source, new) = ((source, group.1), self.ranking.enter(group, rank));
             self.bytes += Self::weight(&new);
-            self.ranking.update(new.clone(), 1);
             self.ranked.insert(source, new);
             self.bytes <= limit
         })

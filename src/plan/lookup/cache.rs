@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::codec::ShortBytes;
 use crate::error::Result;
 use crate::plan::{Context, Rejection};
 
-pub(super) type Key = ShortBytes;
+/// A key as long as a UUID lies in the map itself, which spares a cache miss.
+pub(super) type Key = smallvec::SmallVec<[u8; 40]>;
 
 type Answer<W> = Option<Rc<W>>;
 

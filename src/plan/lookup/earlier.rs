@@ -35,7 +35,8 @@ pub(super) struct Earlier {
 }
 
 enum Scan {
-    After(Bookmark),
+    /// With how many totals it has brought.
+    After(Bookmark, usize),
     Whole,
     /// The store has once been found not to fit.
     GivenUp,
@@ -52,7 +53,7 @@ impl Earlier {
             totals: CellTable::default(),
             values: Vec::new(),
             answered: 0,
-            scan: Scan::After(Bookmark::default()),
+            scan: Scan::After(Bookmark::default(), 0),
             credit: -FREE_MISSES * MISS_COST,
         }
     }
@@ -90,18 +91,25 @@ impl Earlier {
         let found = self.past.load(self.store, missed.map(|entry| self.totals.get(entry).0.with(&[])).collect())?;
         self.remember(&found)?;
         while self.credit > 0
-            && let Scan::After(after) = &self.scan
+            && !self.is_full()
+            && let Scan::After(after, before) = &self.scan
         {
-            let Page { cells, through } = self.past.scan(self.store, after.clone())?;
-            self.credit -= PAGE_COST + self.remember(&cells)?;
-            self.scan = if self.is_full() { Scan::GivenUp } else { through.map_or(Scan::Whole, Scan::After) };
+            let (before, Page { cells, through }) = (*before, self.past.scan(self.store, after.clone())?);
+            let count = self.remember(&cells)?;
+            self.credit -= PAGE_COST + count as isize;
+            self.scan = match through {
+                // Keys that have no total take room too, and say nothing of the store's size.
+                _ if self.is_full() && 2 * (before + count) > self.totals.len() => Scan::GivenUp,
+                Some(through) => Scan::After(through, before + count),
+                None => Scan::Whole,
+            };
         }
         self.answered = self.totals.len();
         Ok(true)
     }
 
     /// Returns how many `totals` there were.
-    fn remember(&mut self, totals: &Cells) -> Result<isize> {
+    fn remember(&mut self, totals: &Cells) -> Result<usize> {
         totals.iter().try_fold(0, |count, total| {
             let total = total?;
             let (address, start) = (Address::from(total), self.values.len());
@@ -125,7 +133,7 @@ impl Earlier {
             self.totals.clear();
             (self.values, self.answered, self.credit) = (Vec::new(), 0, -FREE_MISSES * MISS_COST);
             if !matches!(self.scan, Scan::GivenUp) {
-                self.scan = Scan::After(Bookmark::default());
+                self.scan = Scan::After(Bookmark::default(), 0);
             }
         }
     }

@@ -86,7 +86,8 @@ impl Layout {
         // Joining files leaves their headers among the rows.
         let values = || self.row.iter().map(str::trim);
         let has_all = |values: HashSet<&str>| self.written.iter().all(|name| values.contains(name.as_str()));
-        if columns > 1 && values().any(|value| value == self.written[0]) && has_all(values().collect()) {
+        let starts_with_name = || values().next().is_some_and(|first| self.written.iter().any(|name| name == first));
+        if columns > 1 && starts_with_name() && has_all(values().collect()) {
             let problem = "is followed by one with its columns in another order; keep such files apart";
             return if values().eq(&self.written) { Ok(false) } else { Err(unfit(&self.header, problem)) };
         }
