@@ -101,6 +101,8 @@ pub(super) fn pack<'c>(run: i64, after: Option<Point<'_>>, cells: &mut &[Cell<'c
         if count > 0 && count % CELLS_IN_STRIDE == 0 {
             end_stride(&mut stride, &mut strides)?;
             shared = 0;
+            // Sorted cells lie scattered, and reads that are made together overlap.
+            std::hint::black_box(rest.iter().take(CELLS_IN_STRIDE).filter_map(|cell| cell.value.first()).max());
         }
         let before = stride.len();
         let cell = Packed { shared, rest_of_key: &key[shared..], window, value };
