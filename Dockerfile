@@ -1,7 +1,7 @@
 # For another crate, copy this file beside its Cargo.toml, and change PROGRAMS and CMD.
 
 # This image already has the compilers and the OpenSSL and zlib headers that librdkafka needs.
-FROM rust:1.95.0-trixie AS build
+FROM rust:1.100.1-trixie AS build
 ARG PROGRAMS="summerhouse adstats wordcount wikipedia homeruns campaigns"
 WORKDIR /src
 COPY . .

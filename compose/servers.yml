@@ -6,7 +6,7 @@ volumes:
 
 services:
   kafka:
-    image: apache/kafka:4.2.2
+    image: apache/kafka:4.4.0
     ports:
       - "127.0.0.1:9092:9092"
     # One KAFKA_ setting replaces the image's whole default file, so all of these are needed.

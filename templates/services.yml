@@ -1,6 +1,6 @@
 
   topic:
-    image: apache/kafka:4.2.2
+    image: apache/kafka:4.4.0
     command: /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 --create --if-not-exists --topic visits
     depends_on:
       kafka:

@@ -1,7 +1,7 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>summerhouse</groupId><artifactId>peers</artifactId><version>0</version><packaging>pom</packaging>
-  <properties><flink>2.2.1</flink><streams>4.2.2</streams><storm>2.8.3</storm></properties>
+  <properties><flink>2.3.0</flink><streams>4.4.0</streams><storm>2.8.3</storm></properties>
   <!-- Each folder of sources has the profile of its name. -->
   <profiles>
     <profile>
@@ -11,9 +11,9 @@
         <dependency><groupId>org.apache.flink</groupId><artifactId>flink-clients</artifactId><version>${flink}</version></dependency>
         <dependency><groupId>org.apache.flink</groupId><artifactId>flink-connector-base</artifactId><version>${flink}</version></dependency>
         <dependency><groupId>org.apache.flink</groupId><artifactId>flink-connector-kafka</artifactId><version>5.0.0-2.2</version></dependency>
-        <dependency><groupId>org.apache.avro</groupId><artifactId>avro</artifactId><version>1.12.0</version></dependency>
-        <dependency><groupId>org.apache.datasketches</groupId><artifactId>datasketches-java</artifactId><version>6.2.0</version></dependency>
-        <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
+        <dependency><groupId>org.apache.avro</groupId><artifactId>avro</artifactId><version>1.12.2</version></dependency>
+        <dependency><groupId>org.apache.datasketches</groupId><artifactId>datasketches-java</artifactId><version>9.1.0</version></dependency>
+        <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>2.0.20</version></dependency>
       </dependencies>
     </profile>
     <profile>
@@ -29,7 +29,7 @@
       <id>streams</id>
       <dependencies>
         <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-streams</artifactId><version>${streams}</version></dependency>
-        <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
+        <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>2.0.20</version></dependency>
       </dependencies>
     </profile>
     <profile>
@@ -37,8 +37,8 @@
       <dependencies>
         <dependency><groupId>org.apache.storm</groupId><artifactId>storm-server</artifactId><version>${storm}</version></dependency>
         <dependency><groupId>org.apache.storm</groupId><artifactId>storm-kafka-client</artifactId><version>${storm}</version></dependency>
-        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-clients</artifactId><version>3.9.2</version></dependency>
-        <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-api</artifactId><version>2.0.17</version></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-clients</artifactId><version>${streams}</version></dependency>
+        <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-api</artifactId><version>2.0.20</version></dependency>
       </dependencies>
     </profile>
     <!-- With the profile flink, the least that compiles all folders. -->
@@ -60,6 +60,7 @@
           <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
         <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-streams</artifactId><version>${streams}</version>
           <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-clients</artifactId><version>${streams}</version></dependency>
         <dependency><groupId>org.apache.storm</groupId><artifactId>storm-client</artifactId><version>${storm}</version>
           <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
         <dependency><groupId>org.apache.storm</groupId><artifactId>storm-server</artifactId><version>${storm}</version>
@@ -68,7 +69,7 @@
           <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
         <dependency><groupId>org.apache.storm</groupId><artifactId>storm-shaded-deps</artifactId><version>${storm}</version>
           <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions></dependency>
-        <dependency><groupId>com.github.spotbugs</groupId><artifactId>spotbugs-annotations</artifactId><version>4.8.6</version></dependency>
+        <dependency><groupId>com.github.spotbugs</groupId><artifactId>spotbugs-annotations</artifactId><version>4.10.5</version></dependency>
       </dependencies>
     </profile>
   </profiles>

@@ -127,7 +127,7 @@ async fn check(sketches: &Sketches, keys: u64, events: u64) -> f64 {
         let mut expected = Distinct::of(key);
         (key..events).step_by(keys as usize).for_each(|number| expected.plus(Distinct::of(number)).unwrap());
         assert_eq!(value.estimate(), expected.estimate(), "the sketch of {key} is wrong");
-        bytes += postcard::to_stdvec(&value).unwrap().len();
+        bytes += postcard::to_vec(&value).unwrap().len();
     }
     bytes as f64 / keys as f64
 }

@@ -55,7 +55,7 @@ impl Messages {
     #[inline]
     pub fn push(&mut self, message: &Message<'_>) {
         // Neither bytes and integers nor a growable buffer can fail.
-        let _ = postcard::to_io(message, &mut self.bytes);
+        let _ = postcard::to_extend(message, &mut self.bytes);
         self.count += 1;
     }
 

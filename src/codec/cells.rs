@@ -57,7 +57,7 @@ impl Cells {
     #[inline]
     pub fn push(&mut self, cell: Cell<'_>) {
         // Neither bytes and integers nor a growable buffer can fail.
-        let _ = postcard::to_io(&cell, &mut self.0);
+        let _ = postcard::to_extend(&cell, &mut self.0);
     }
 
     /// The cells in order. An item is an error where the buffer is damaged.

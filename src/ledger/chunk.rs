@@ -130,7 +130,7 @@ impl Recorder {
             payload,
         };
         // Neither bytes and integers nor a growable buffer can fail.
-        let _ = postcard::to_io(&raw, &mut self.plain);
+        let _ = postcard::to_extend(&raw, &mut self.plain);
         self.times = (self.times.0.min(event), self.times.1.max(event));
     }
 

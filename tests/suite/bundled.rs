@@ -78,10 +78,10 @@ fn campaigns_looks_ads_up_as_they_were() -> Result<()> {
     harness.register_schema(1, &json!({"type": "record", "name": "Event", "fields": fields}).to_string());
     let event = |user: u8| [0, 0, 0, 0, 1, 2, b'a', 2, user, 0];
     harness.feed("ads", [r#"{"ad_id":"a","campaign":"spring"}"#])?;
-    harness.feed("impressions", [b'x', b'y', b'x', b'x'].map(event))?;
+    harness.feed("impressions", b"xyxx".map(event))?;
     harness.feed("clicks", [event(b'x')])?;
     harness.feed("ads", [r#"{"ad_id":"a","campaign":"fall"}"#])?;
-    harness.feed("clicks", [b'x', b'y'].map(event))?;
+    harness.feed("clicks", b"xy".map(event))?;
     let (day, spring) = (Some(at(-19 * HOUR)), json!({"impressions": 4, "clicks": 1, "click_rate": 0.25, "users": 2}));
     assert_eq!(harness.windows("daily", "spring")?, [(day, spring)]);
     assert_eq!(

@@ -97,7 +97,7 @@ async fn a_beam_that_may_not_read_its_markers_is_refused() {
     let mut beam = connectors::open_beam("out", &place, &site.settings()).unwrap();
     mock.cluster().request_errors(Request::Fetch, &[Reply::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED; 10]);
     let error = beam.open().await.unwrap_err();
-    assert!(matches!(error, Error::Refused { .. }), "{error}");
+    std::assert_matches!(error, Error::Refused { .. });
 }
 
 #[tokio::test]
@@ -133,7 +133,7 @@ async fn a_beam_without_the_right_to_write_is_refused() {
         site.append("in", "a\n");
         mock.cluster().request_errors(request, &[reply; 10]);
         let error = finish(&copying(&site, &topic.url(), true)).await.unwrap_err();
-        assert!(matches!(error, Error::Refused { .. }), "{error}");
+        std::assert_matches!(error, Error::Refused { .. });
     }
 }
 

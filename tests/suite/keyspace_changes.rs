@@ -143,7 +143,7 @@ async fn too_many_tombstones_are_not_waited_out() {
     try_join_all((0..20).map(|first| session.batch(&batch, keys(first)))).await.unwrap();
     let ledger = site.database().await.ledger;
     let error = ledger.list("s", &[], 1).await.unwrap_err();
-    assert!(matches!(&error, Error::Refused { cause, .. } if cause.contains("gc_grace_seconds")), "{error}");
+    std::assert_matches!(&error, Error::Refused { cause, .. } if cause.contains("gc_grace_seconds"));
     ledger.clear("s").await.unwrap();
 }
 

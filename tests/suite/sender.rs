@@ -24,10 +24,10 @@ async fn a_resend_counts_once(url: &str, read_back: impl Fn() -> Vec<String>) {
     let deliveries =
         [second.send_numbered(1, &1).await, second.send_numbered(2, &2).await, second.send_numbered(2, &2).await];
     assert_eq!(join_all(deliveries).await, [Fate::Duplicate, Fate::Sent, Fate::Duplicate]);
-    assert!(matches!(second.send(&9).await.await, Fate::Rejected(_)));
+    std::assert_matches!(second.send(&9).await.await, Fate::Rejected(_));
     second.close().await.unwrap();
 
-    assert!(matches!(first.send_numbered(2, &2).await.await, Fate::Failed(Error::Mismatch(_))));
+    std::assert_matches!(first.send_numbered(2, &2).await.await, Fate::Failed(Error::Mismatch(_)));
     assert_fails(first.close().await, "another ledger or sender");
     assert_eq!(read_back(), ["0", "1", "2"]);
 }
@@ -108,7 +108,7 @@ async fn an_event_that_cannot_be_written_holds_up_no_other() {
     // JSON has no such keys. Together these are more than the sender's memory.
     let unwritable = ("x".repeat(400_000), std::collections::BTreeMap::from([((0, 0), 0)]));
     for _ in 0..4 {
-        assert!(matches!(sender.send(&unwritable).await.await, Fate::Rejected(_)));
+        std::assert_matches!(sender.send(&unwritable).await.await, Fate::Rejected(_));
     }
     let _delivery = sender.send(&1).await;
     sender.flush().await.unwrap();

@@ -9,7 +9,7 @@ final class AdViews extends Figures<View, String> {
     }
 
     static void build(FlinkTuned.Topic topic) {
-        var views = topic.timed(View.class, View::parse, (view, ignored) -> view.time());
+        var views = topic.timed(View.class, View::parse, (view, _) -> view.time());
         new AdViews().tumbling(views, View.WINDOW_MS, (ad, window, total) -> Digest.add(ad.hashCode(), window, total));
     }
 

@@ -20,7 +20,7 @@ final class AuctionStatistics extends Figures<Bid, Long> {
 
     @Override void add(Bid bid, Map<Long, long[]> partials) {
         long key = bid.time() / DAY_MS << AUCTION_BITS | bid.auction(), price = bid.price();
-        long[] sum = partials.computeIfAbsent(key, absent -> new long[] {0, 0, 0, 0, Long.MAX_VALUE, 0, 0});
+        long[] sum = partials.computeIfAbsent(key, _ -> new long[] {0, 0, 0, 0, Long.MAX_VALUE, 0, 0});
         sum[BIDS]++;
         sum[price < 10_000 ? LOW : price < 1_000_000 ? MIDDLE : HIGH]++;
         sum[LEAST] = Math.min(sum[LEAST], price);

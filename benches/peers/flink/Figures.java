@@ -21,7 +21,7 @@ abstract class Figures<E, K> extends Sum<E, K, long[], long[]> {
     }
 
     static <K> void count(K key, Map<K, long[]> partials) {
-        partials.computeIfAbsent(key, absent -> new long[1])[0]++;
+        partials.computeIfAbsent(key, _ -> new long[1])[0]++;
     }
 
     @Override long[] seal(long[] partial) {

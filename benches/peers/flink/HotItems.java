@@ -14,7 +14,7 @@ final class HotItems {
     private static final long WIDTH_MS = 10_000, HOP_MS = 2_000;
 
     static void build(FlinkTuned.Topic topic) {
-        var bids = topic.timed(Bid.class, Bid::parse, (bid, ignored) -> bid.time());
+        var bids = topic.timed(Bid.class, Bid::parse, (bid, _) -> bid.time());
         var counts = new Bids().partials(bids, HOP_MS).process(new Windows(), Figures.TYPE);
         // A count is timed at its window's last instant, so each hop holds the counts of one window.
         new Hottest().tumbling(counts, HOP_MS, (all, hop, best) -> Digest.add(best[1], hop + HOP_MS - WIDTH_MS, best[0]));

@@ -9,7 +9,7 @@ import org.apache.avro.io.DecoderFactory;
 import org.apache.avro.util.Utf8;
 import org.apache.datasketches.hll.HllSketch;
 import org.apache.datasketches.hll.TgtHllType;
-import org.apache.datasketches.hll.Union;
+import org.apache.datasketches.hll.HllUnion;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -35,7 +35,7 @@ final class Uniques extends Sum<Uniques.Impression, String, Uniques.Reach, Tuple
     }
 
     static void build(FlinkTuned.Topic topic) throws IOException {
-        var impressions = topic.timed(Impression.class, new Decoder(campaigns(topic.task())), (event, ignored) -> event.time());
+        var impressions = topic.timed(Impression.class, new Decoder(campaigns(topic.task())), (event, _) -> event.time());
         new Uniques().tumbling(impressions, HOUR_MS, (campaign, hour, reach) -> {
             // The default estimate depends on the order of adding.
             Digest.estimate(campaign, hour, HllSketch.heapify(reach.f1).getCompositeEstimate());
@@ -44,7 +44,7 @@ final class Uniques extends Sum<Uniques.Impression, String, Uniques.Reach, Tuple
     }
 
     @Override void add(Impression event, Map<String, Reach> partials) {
-        Reach reach = partials.computeIfAbsent(event.campaign(), absent -> new Reach());
+        Reach reach = partials.computeIfAbsent(event.campaign(), _ -> new Reach());
         reach.impressions++;
         reach.users.update(ByteBuffer.wrap(event.user().getBytes(), 0, event.user().getByteLength()));
     }
@@ -54,7 +54,7 @@ final class Uniques extends Sum<Uniques.Impression, String, Uniques.Reach, Tuple
     }
 
     @Override Tuple2<Long, byte[]> merge(Tuple2<Long, byte[]> one, Tuple2<Long, byte[]> other) {
-        var union = new Union(LG_K);
+        var union = new HllUnion(LG_K);
         union.update(HllSketch.heapify(one.f1));
         union.update(HllSketch.heapify(other.f1));
         return Tuple2.of(one.f0 + other.f0, union.getResult(TgtHllType.HLL_8).toCompactByteArray());

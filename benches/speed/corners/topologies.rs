@@ -1,6 +1,5 @@
 //! The cases' topologies. They share their types where they can, since each new one takes time to compile.
 
-use std::convert::Infallible;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -89,7 +88,7 @@ fn table(t: &Topology<'_>) {
 /// The same with prices from a service, which answers at once.
 fn service(t: &Topology<'_>) {
     let prices = t.service("prices", async |keys: Vec<String>| {
-        Ok::<_, Infallible>(keys.into_iter().map(|key| (price_of(&key), key)).map(|(price, key)| (key, price)))
+        Ok::<_, !>(keys.into_iter().map(|key| (price_of(&key), key)).map(|(price, key)| (key, price)))
     });
     charge(t, prices);
 }

@@ -198,7 +198,8 @@ impl Compound<'_> {
     fn close(mut self) -> Written {
         if let [first, _, ..] = self.entries[..] {
             self.entries.push(self.out.len());
-            let mut entries: Vec<&[u8]> = self.entries.windows(2).map(|entry| &self.out[entry[0]..entry[1]]).collect();
+            let mut entries: Vec<&[u8]> =
+                self.entries.array_windows().map(|&[start, end]| &self.out[start..end]).collect();
             entries.sort_unstable();
             let sorted = entries.concat();
             self.out[first..].copy_from_slice(&sorted);

@@ -214,8 +214,9 @@ impl Keyspace {
     ) -> Result<Vec<(uuid::Uuid, u32)>> {
         let token = statement.calculate_token(values).map_err(|error| Error::refused(&self.place, error))?;
         let cluster = self.session.get_cluster_state();
-        let replicas = token.into_iter().flat_map(|token| cluster.get_token_endpoints(&self.name, table, token));
-        Ok(replicas.map(|(node, shard)| (node.host_id, shard)).collect())
+        // They only say what is best sent together, so none will do while the driver lacks the keyspace.
+        let replicas = token.and_then(|token| cluster.try_get_token_endpoints(&self.name, table, token).ok());
+        Ok(replicas.into_iter().flatten().map(|(node, shard)| (node.host_id, shard)).collect())
     }
 
     /// Runs a conditional `statement` for each of `count` rows of one partition, as one compare-and-set.

@@ -154,7 +154,7 @@ impl Druid {
         };
         let partials = self.aggregators.iter().map(partial).collect::<Result<Vec<_>, _>>()?;
         check_size(key.len() + self.metric_bytes())?;
-        let payload = postcard::to_stdvec(&partials).map_err(|error| error.to_string())?;
+        let payload = postcard::to_vec(&partials).map_err(|error| error.to_string())?;
         out.push(&Message { millis: floor.millis(), key: Some(&key), payload: &payload, ..Message::default() });
         Ok(())
     }
@@ -271,7 +271,7 @@ impl Druid {
         }
         let mut partials = row.partials.clone();
         merged.iter().for_each(|(index, sketch)| partials[*index] = Partial::Sketch(sketch));
-        postcard::to_stdvec(&partials).map_err(Error::worker)
+        postcard::to_vec(&partials).map_err(Error::worker)
     }
 
     pub(super) fn finish_rows(&self, messages: &Messages) -> Result<Messages> {

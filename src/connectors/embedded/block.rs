@@ -49,7 +49,7 @@ pub(super) struct Block<'b> {
 
 /// `record` and `rest` under one checksum.
 pub(super) fn seal(record: &impl Serialize, rest: &[u8]) -> Result<Vec<u8>> {
-    let record = postcard::to_stdvec(record).map_err(Error::worker)?;
+    let record = postcard::to_vec(record).map_err(Error::worker)?;
     Ok(checksum::append(&[&record, rest].concat()))
 }
 
@@ -106,7 +106,7 @@ pub(super) fn pack<'c>(run: i64, after: Option<Point<'_>>, cells: &mut &[Cell<'c
         }
         let before = stride.len();
         let cell = Packed { shared, rest_of_key: &key[shared..], window, value };
-        postcard::to_io(&cell, &mut stride).map_err(Error::worker)?;
+        postcard::to_extend(&cell, &mut stride).map_err(Error::worker)?;
         // The end is in the link, the row and two indexes, so it is kept short.
         let next = rest.first().map_or(key, |next| next.key);
         shared = shared_prefix(key, next);
@@ -124,7 +124,7 @@ pub(super) fn pack<'c>(run: i64, after: Option<Point<'_>>, cells: &mut &[Cell<'c
 
 fn end_stride(stride: &mut Vec<u8>, strides: &mut Vec<u8>) -> Result<()> {
     if !stride.is_empty() {
-        postcard::to_io(Bytes::new(stride), strides).map_err(Error::worker)?;
+        postcard::to_extend(Bytes::new(stride), strides).map_err(Error::worker)?;
         stride.clear();
     }
     Ok(())

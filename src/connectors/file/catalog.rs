@@ -37,7 +37,7 @@ impl Identity {
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        postcard::to_stdvec(self).unwrap_or_default()
+        postcard::to_vec(self).unwrap_or_default()
     }
 }
 

@@ -59,7 +59,7 @@ impl Summer {
         let mut loads = Vec::new();
         for (index, (summing, wanted)) in self.shared.job.task.stores.iter().zip(missing).enumerate() {
             let Some(Summing { table, base, .. }) = summing.as_ref().filter(|_| !wanted.is_empty()) else { continue };
-            let (wanted, own) = (Arc::new(wanted), Some(*table).filter(|_| base.is_none() || self.has_evicted));
+            let (wanted, own) = (Arc::new(wanted), (base.is_none() || self.has_evicted).then_some(*table));
             for table in own.into_iter().chain(*base) {
                 let (store, wanted) = (Arc::clone(&self.shared.job.places[index]), Arc::clone(&wanted));
                 loads

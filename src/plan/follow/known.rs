@@ -24,7 +24,7 @@ fn panes_of<'m>(key: &[u8], keys: &'m mut HashMap<ShortBytes, Panes>, bytes: &mu
         EntryRef::Occupied(known) => known.into_mut(),
         EntryRef::Vacant(place) => {
             *bytes += OVERHEAD + key.len();
-            place.insert_with_key(ShortBytes::from_slice(key), Panes::new())
+            place.insert_with_key(ShortBytes::from(key), Panes::new())
         }
     }
 }
@@ -132,7 +132,7 @@ impl Known {
     pub(super) fn total(&self, key: &[u8], start: i64) -> Result<Option<ShortBytes>> {
         let windows = self.windows(key, start..=start)?;
         let total = windows.iter().find(|total| !total.as_ref().is_ok_and(|total| total.window != start));
-        Ok(total.transpose()?.map(|total| ShortBytes::from_slice(total.value)))
+        Ok(total.transpose()?.map(|total| ShortBytes::from(total.value)))
     }
 
     fn horizon(&self) -> i64 {

@@ -15,13 +15,13 @@ use crate::time::{BatchId, Window};
 const OVERHEAD: usize = 64;
 
 /// Most keys and totals are short, and most keys have one pane. Those then cost no allocation.
-pub(super) type ShortBytes = SmallVec<[u8; 24]>;
+pub(super) type ShortBytes = SmallVec<u8, 24>;
 
 pub(super) struct Panes {
     /// All of the key's panes from this one on are here.
     pub from: i64,
     /// In order.
-    totals: SmallVec<[(i64, ShortBytes); 1]>,
+    totals: SmallVec<(i64, ShortBytes), 1>,
 }
 
 impl Panes {
@@ -38,12 +38,12 @@ impl Panes {
                     let total = &mut self.totals[at].1;
                     let sum = summation.add(cell.key, total, cell.value)?;
                     *bytes = *bytes + sum.len() - total.len();
-                    *total = ShortBytes::from_slice(&sum);
+                    *total = ShortBytes::from(&sum[..]);
                 }
                 Err(at) => {
                     displaced.get_or_insert(at);
                     *bytes += OVERHEAD + cell.value.len();
-                    self.totals.push((cell.window, ShortBytes::from_slice(cell.value)));
+                    self.totals.push((cell.window, ShortBytes::from(cell.value)));
                 }
             }
         }
@@ -80,7 +80,7 @@ impl Panes {
             }
             starts = windows::ALL;
         }
-        let panes: SmallVec<[Cell; 8]> = totals[begin..end].iter().map(|(pane, sum)| total(key, *pane, sum)).collect();
+        let panes: SmallVec<Cell, 8> = totals[begin..end].iter().map(|(pane, sum)| total(key, *pane, sum)).collect();
         windows::assemble_key(window, &store.summation(), &panes, &starts, out)
     }
 }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::plan::{Context, Rejection};
 
 /// A key as long as a UUID lies in the map itself, which spares a cache miss.
-pub(super) type Key = smallvec::SmallVec<[u8; 40]>;
+pub(super) type Key = smallvec::SmallVec<u8, 40>;
 
 type Answer<W> = Option<Rc<W>>;
 

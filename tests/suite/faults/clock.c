@@ -1,4 +1,5 @@
 // Preloaded into an instance, it shifts the wall clock by the seconds in the file SUMMERHOUSE_FAULTS_CLOCK.
+#define _DEFAULT_SOURCE
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -9,8 +10,8 @@
 
 static volatile int64_t *shift;
 
-__attribute__((constructor)) static void map_shift(void) {
-    shift = mmap(0, sizeof *shift, PROT_READ, MAP_SHARED, open(getenv("SUMMERHOUSE_FAULTS_CLOCK"), O_RDONLY), 0);
+[[gnu::constructor]] static void map_shift() {
+    shift = mmap(nullptr, sizeof *shift, PROT_READ, MAP_SHARED, open(getenv("SUMMERHOUSE_FAULTS_CLOCK"), O_RDONLY), 0);
     if (shift == MAP_FAILED) abort();
 }
 

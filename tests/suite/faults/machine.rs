@@ -19,7 +19,7 @@ impl Clock {
         let (library, source) =
             (shift.with_file_name("clock.so"), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/faults/clock.c"));
         if !library.exists() {
-            Outcome::of(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library)).ok();
+            Outcome::of(Command::new("cc").args(["-std=c23", "-shared", "-fPIC", source, "-o"]).arg(&library)).ok();
         }
         std::fs::write(&shift, [0; 8]).unwrap();
         Self { library, shift }

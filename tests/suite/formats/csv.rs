@@ -147,7 +147,7 @@ async fn a_bad_row_of_csv_takes_no_other_with_it() {
 /// their units to `totals`.
 fn awkward_sales(random: &mut fastrand::Rng, rows: i64, totals: &mut BTreeMap<&str, u32>) -> Vec<u8> {
     const SHOPS: [&str; 6] = ["plain", "a,b;c", "two\nlines", "\"quoted\"", "\",\n\n\",", "shop,units,sold_at\r\n"];
-    let (mut order, separator) = ([0, 1, 2], [b',', b';', b'\t'][random.usize(..3)]);
+    let (mut order, separator) = ([0, 1, 2], b",;\t"[random.usize(..3)]);
     random.shuffle(&mut order);
     let mut file = ::csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
     file.write_record(order.map(|column| ["shop", "units", "sold_at"][column])).unwrap();
