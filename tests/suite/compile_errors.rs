@@ -7,9 +7,10 @@ use crate::support::process::{Outcome, programs};
 
 /// The compiler's complaints about `lines.STEPS`, where `lines` is a spout of text and `store` a store.
 fn complaints(steps: &str) -> String {
-    let (folder, built) = (tempfile::tempdir().unwrap(), programs().join("deps"));
-    let libraries = glob::glob(&format!("{}/libsummerhouse-*.rlib", glob::Pattern::escape(built.to_str().unwrap())));
-    let library = libraries.unwrap().flatten().max_by_key(|path| path.metadata().unwrap().modified().unwrap());
+    let (folder, build) = (tempfile::tempdir().unwrap(), programs().join("build"));
+    let built = |pattern| glob::glob(&format!("{}/{pattern}", glob::Pattern::escape(build.to_str().unwrap()))).unwrap();
+    let libraries = built("summerhouse/*/out/libsummerhouse-*.rlib").flatten();
+    let library = libraries.max_by_key(|path| path.metadata().unwrap().modified().unwrap()).unwrap();
     let source = format!(
         "use summerhouse::*;
          pub struct Mine;
@@ -20,8 +21,9 @@ fn complaints(steps: &str) -> String {
     );
     std::fs::write(folder.path().join("user.rs"), source).unwrap();
     let mut rustc = Command::new("rustc");
-    rustc.args(["--edition=2024", "--crate-type=lib", "--emit=metadata", "-L"]).arg(built);
-    rustc.arg("--extern").arg(format!("summerhouse={}", library.unwrap().display()));
+    rustc.args(["--edition=2024", "--crate-type=lib", "--emit=metadata"]);
+    rustc.args(built("*/*/out").flatten().map(|folder| format!("-Ldependency={}", folder.display())));
+    rustc.arg("--extern").arg(format!("summerhouse={}", library.with_extension("rmeta").display()));
     Outcome::of(rustc.arg("--out-dir").arg(folder.path()).arg(folder.path().join("user.rs"))).err
 }
 

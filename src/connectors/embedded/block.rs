@@ -15,6 +15,8 @@ pub(super) const PAGE: usize = 8192;
 /// What a block's row takes in its page besides keys and strides.
 const ROW_OVERHEAD: usize = 110 + checksum::SIZE;
 const CELLS_IN_STRIDE: usize = 16;
+/// The most bytes of whole keys in a block, since scans and merges measure their memory in blocks.
+const MOST_UNPACKED: usize = 3 * PAGE;
 
 /// A key and a window.
 pub(super) type Point<'k> = (&'k [u8], i64);
@@ -96,7 +98,7 @@ impl<'b> Block<'b> {
 pub(super) fn pack<'c>(run: i64, after: Option<Point<'_>>, cells: &mut &[Cell<'c>]) -> Result<(Vec<u8>, Point<'c>)> {
     let room = PAGE.saturating_sub(ROW_OVERHEAD + after.map_or(0, |(key, _)| key.len()));
     let (mut strides, mut stride) = (Vec::with_capacity(PAGE), Vec::new());
-    let (mut count, mut shared, mut through) = (0, 0, (&[][..], 0));
+    let (mut count, mut unpacked, mut shared, mut through) = (0, 0, 0, (&[][..], 0));
     while let Some((&Cell { key, window, value, .. }, rest)) = cells.split_first() {
         if count > 0 && count % CELLS_IN_STRIDE == 0 {
             end_stride(&mut stride, &mut strides)?;
@@ -111,7 +113,8 @@ pub(super) fn pack<'c>(run: i64, after: Option<Point<'_>>, cells: &mut &[Cell<'c
         let next = rest.first().map_or(key, |next| next.key);
         shared = shared_prefix(key, next);
         let end = if shared + 1 < key.len().min(next.len()) { (&next[..=shared], i64::MIN) } else { (key, window) };
-        if count > 0 && strides.len() + stride.len() + 2 * end.0.len() > room {
+        unpacked += key.len();
+        if count > 0 && (strides.len() + stride.len() + 2 * end.0.len() > room || unpacked > MOST_UNPACKED) {
             stride.truncate(before);
             break;
         }
