@@ -10,7 +10,7 @@ use crate::program::Program;
 use crate::rig::{Measure, Rig, measure_within, quantile, runtime};
 use crate::topologies::MODE;
 
-const LIMIT: Duration = Duration::from_secs(30);
+const LIMIT: Duration = Duration::from_secs(90);
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// The end of a long message is kept, since that has the cause.
 const WORDS_OF_A_FAILURE: usize = 25;

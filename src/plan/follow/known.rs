@@ -11,6 +11,7 @@ use super::changes::Changes;
 use super::panes::{Panes, ShortBytes, reach, total};
 use crate::codec::{Cell, Cells};
 use crate::error::{Error, Result};
+use crate::plan::table::WARMED_AT_ONCE;
 use crate::plan::{Past, Plan, StorePlan};
 use crate::store::{Bookmark, Lineage, Page, windows};
 use crate::time::Window;
@@ -157,7 +158,13 @@ impl Known {
         let deltas = summation.merge(Cell::sorted(&Cells::unpack(deltas)?))?;
         let deltas = Cells::unpack([&deltas])?;
         self.load(deltas.iter().map(|delta| (delta.key, delta.window)))?;
-        for deltas in deltas.chunk_by(|a, b| a.key == b.key) {
+        let mut ahead = deltas.chunk_by(|a, b| a.key == b.key);
+        for (number, deltas) in ahead.clone().enumerate() {
+            if number % WARMED_AT_ONCE == 0 {
+                // Searches that follow each other wait for memory together.
+                let known = ahead.by_ref().take(WARMED_AT_ONCE).filter_map(|deltas| self.keys.get(deltas[0].key));
+                std::hint::black_box(known.map(|panes| panes.from).max());
+            }
             let (key, starts) = (deltas[0].key, deltas[0].window - reach..=deltas[deltas.len() - 1].window);
             let panes = panes_of(key, &mut self.keys, &mut self.bytes);
             panes.assemble(store, horizon, key, starts.clone(), &mut changes.before)?;

@@ -92,7 +92,7 @@ impl Contest {
 }
 
 impl Derivation for Contest {
-    fn take(&mut self, changes: &Changes) -> Result<()> {
+    fn take(&mut self, _: usize, changes: &Changes) -> Result<()> {
         let Some(field) = &mut self.field else { return Ok(()) };
         changes.each(|change| {
             change.before().into_iter().for_each(|total| field.withdraw(total));

@@ -62,7 +62,7 @@ pub(super) type Show<'f> = &'f mut dyn FnMut(&[u8], i64, Option<serde_json::Valu
 /// A recipe at work.
 pub(super) trait Derivation {
     /// Notes what an epoch has done to one of the sources.
-    fn take(&mut self, changes: &Changes) -> Result<()>;
+    fn take(&mut self, source: usize, changes: &Changes) -> Result<()>;
     /// Shows each value that may have changed, once. Returns whether those are all of the view's values.
     fn settle(&mut self, sources: &Sources, show: Show<'_>) -> Result<bool>;
 }
@@ -106,7 +106,7 @@ impl View {
 
     pub(super) fn take(&mut self, store: usize, changes: &Changes) -> Result<()> {
         let is_source = self.plan.views[self.index].sources().contains(&store);
-        self.derivation.iter_mut().filter(|_| is_source).try_for_each(|derivation| derivation.take(changes))
+        self.derivation.iter_mut().filter(|_| is_source).try_for_each(|derivation| derivation.take(store, changes))
     }
 
     /// Adds the view's changed cells to `followed`. An empty value deletes.
