@@ -187,6 +187,34 @@ async fn crowded_groups_have_the_right_leaders_as_scores_rise_and_fall() {
 
 on_both_stores!(more_windows_than_one_epoch_takes_close_once_each, views_follow_falls_restarts_and_rebuilds);
 
+/// The reference executor makes an epoch of each record, so the views are changed, not made anew.
+#[test]
+fn join_views_follow_hopping_windows_and_sessions_that_merge() -> Result<()> {
+    let plan = Plan::new(|t| {
+        let (amounts, store) = (amounts(t), |name| t.store(name, Batcher::unit()));
+        let hopping = || Window::hopping(Duration::from_secs(2), Duration::from_secs(1));
+        let gains = amounts.clone().filter_values(|amount| *amount > 0).window(hopping()).sum_by_key(store("gains"));
+        let sums = amounts.clone().window(hopping()).sum_by_key(store("sums"));
+        gains.join(&sums, |gains, sum| (gains, sum), t.view("left-still"));
+        sums.join(&gains, |sum, gains| (sum, gains), t.view("right-still"));
+        let visits = amounts.sessions(Duration::from_secs(1)).sum_by_key(store("visits"));
+        visits.join(&visits, |one, same| (one.value, same.map(|same| same.value)), t.view("itself"));
+    })?;
+    let mut reference = Reference::new(&plan);
+    let mut shown_after = |event: (&str, i64, i64)| -> Result<Vec<String>> {
+        reference.feed("events", json!(event).to_string())?;
+        let brief = |row: &Row| format!("{}={}", row.window.unwrap().millis(), row.value);
+        let shown = |view| Ok(Vec::from_iter(reference.totals(view)?.iter().map(brief)).join(" "));
+        ["left-still", "right-still", "itself"].into_iter().map(shown).collect()
+    };
+    shown_after(("a", 5, 1000))?;
+    let apart = ["0=[5,5] 1000=[5,3]", "0=[5,5] 1000=[3,5] 2000=[-2,null]", "1000=[5,5] 2500=[-2,-2]"];
+    assert_eq!(shown_after(("a", -2, 2500))?, apart);
+    let merged = ["0=[9,9] 1000=[9,7]", "0=[9,9] 1000=[7,9] 2000=[-2,null]", "1000=[7,7]"];
+    assert_eq!(shown_after(("a", 4, 1800))?, merged);
+    Ok(())
+}
+
 #[test]
 fn a_view_is_incomplete_for_as_long_as_its_source_is() -> Result<()> {
     let mut harness = Harness::new(|t| _ = seconds(t))?;
